@@ -1,0 +1,1 @@
+"""BAI: find the hidden environments in a training set, then train a model that holds in all."""

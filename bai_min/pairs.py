@@ -1,0 +1,48 @@
+"""Labelled texts: what the readers and the toy make, and everything else takes."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+
+@dataclass
+class Pairs:
+    """One split, column by column. `text_b` is None for single texts.
+
+    Labels are names, never numbers, so that no two parts can disagree on an order.
+    `extra` holds optional columns, with "" where a row has none: id, genre, heuristic, subcase,
+    and shortcut (the class that each known shortcut points to, joined by "|").
+    """
+
+    text_a: list[str]
+    text_b: list[str] | None
+    labels: list[str]
+    extra: dict[str, list[str]] = field(default_factory=dict)
+    source: str = ""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def rows(self) -> "zip[tuple[str, str, str]]":
+        """(text_a, text_b or "", label) for each row."""
+        return zip(self.text_a, self.text_b or [""] * len(self), self.labels, strict=True)
+
+    def take(self, rows: Sequence[int]) -> "Pairs":
+        def pick(column: list[str]) -> list[str]:
+            return [column[i] for i in rows]
+
+        return replace(
+            self,
+            text_a=pick(self.text_a),
+            text_b=self.text_b and pick(self.text_b),
+            labels=pick(self.labels),
+            extra={name: pick(column) for name, column in self.extra.items()},
+        )
+
+    def sha256(self) -> str:
+        """A fingerprint of the rows, whatever file format they came in."""
+        digest = hashlib.sha256()
+        for row in self.rows():
+            digest.update(json.dumps(row).encode())
+        return digest.hexdigest()
