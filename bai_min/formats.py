@@ -1,0 +1,256 @@
+"""Bytes -> records. Encoding, compression and format are told from the content, not the name."""
+
+import codecs
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from bai_min.messages import InputError, note, warn
+
+MAX_LINE = 1_000_000  # characters
+MAX_JSON = 500_000_000  # characters of a JSON document, which cannot be streamed
+_MAX_TITLE = 100  # lines above a table's header
+
+Record = tuple[str, tuple[str, ...], list[Any]]  # place ("line 7"), column names, values
+
+_BINARY = {b"PK\3\4": "a zip or Excel file", b"\xd0\xcf\x11": "an Excel file", b"PAR1": "Parquet"}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
+
+def column_key(name: str) -> str:
+    """What the spellings of one column's name share: " Gold Label" and "gold_label"."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+
+
+def read_records(path: Path, expected: Collection[str]) -> Iterator[Record]:
+    """Each row of a table or of JSON. The `expected` column keys tell a header from a title."""
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Give a CSV, TSV, JSON Lines or JSON file.")
+    with _open(path) as file:
+        start = file.read(4096).lstrip("\ufeff \t\n")
+    if re.match(r"<(!doctype|html|head|body|\?xml)|version https://git-lfs", start, re.I):
+        raise InputError(f"{path} is a web page or a link, not the data. Download the raw file.")
+    if re.match(r'\{\s*["\'}]|\[\s*[\[\]{"]', start):
+        yield from _json(path)
+    else:
+        yield from _table(path, expected)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[TextIO]:
+    with path.open("rb") as raw:
+        opener: Any = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+    try:
+        with opener(path, "rb") as raw:
+            encoding = _encoding(path, raw.read(4096))
+            raw.seek(0)
+            # Bytes that are not UTF-8 are kept for _lines. Only \n, \r\n and \r end a line.
+            errors = "surrogateescape" if encoding == "utf-8" else "strict"
+            yield io.TextIOWrapper(raw, encoding=encoding, errors=errors)
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+
+
+def _encoding(path: Path, start: bytes) -> str:
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if start.startswith("\ufeff".encode(encoding)):
+            return encoding
+    for encoding in ("utf-16-le", "utf-16-be"):  # without a byte-order mark
+        text = codecs.decode(start, encoding, "replace")[:20]
+        if re.fullmatch(r"[\t\n\r -~]{8,}", text):
+            return encoding
+    kind = next((name for magic, name in _BINARY.items() if start.startswith(magic)), None)
+    if kind or re.search(rb"[\0-\x08]", start[:32]) or b"\0" in start:
+        raise InputError(f"{path} is {kind or 'binary'}, not text. Save it as CSV or JSON Lines.")
+    return "utf-8"
+
+
+def _lines(path: Path, limit: int = MAX_LINE, quiet: bool = True) -> Iterator[str]:
+    with _open(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+            if len(line) > limit and line[-1] != "\n":
+                raise InputError(
+                    f"{path}, line {number} is longer than the limit of {limit:,} characters. "
+                    "Put one row on each line."
+                )
+            if "\0" in line:
+                raise InputError(f"{path}, line {number} holds binary data. Save it as text.")
+            if not line.isascii():
+                line = line.lstrip("\ufeff")  # joined files have such marks further down too
+                if bad := _UNDECODED.search(line):
+                    line = _windows_line(line, f"{path}, line {number}")
+                    if not quiet:
+                        sample = line[max(bad.start() - 15, 0) : bad.end() + 15].strip()
+                        warn(
+                            f"{path} is not UTF-8, and is read as Windows-1252. If {sample!r} "
+                            f"on line {number} looks wrong, save the file as UTF-8."
+                        )
+                    quiet = True
+            yield line
+
+
+def _windows_line(line: str, where: str) -> str:
+    # Runs of such bytes mean another script; valid UTF-8 beside them means damage.
+    if not re.search("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}|[^\0-\x7f\udc80-\udcff]{1}", line):
+        with suppress(UnicodeError):
+            return line.encode("utf-8", "surrogateescape").decode("cp1252")
+    raise InputError(f"{where} is neither UTF-8 nor Windows-1252. Save the file as UTF-8.")
+
+
+def _table(path: Path, expected: Collection[str]) -> Iterator[Record]:
+    skip, header, dialect = _find_header(path, expected)
+    if dialect["delimiter"] == "\t" and not _is_quoted(path, skip, len(header)):
+        dialect["quoting"] = csv.QUOTE_NONE
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    rows = csv.reader(islice(_lines(path, quiet=False), skip + 1, None), strict=True, **dialect)
+    names = tuple(name.strip() for name in header)
+    while not names[-1]:
+        names = names[:-1]
+    widths, first, number = {len(header)}, True, skip + 2
+    try:
+        for row in rows:
+            if row == header:
+                note(f"{path}, line {number}: skipped a repeated header")
+            elif any(map(str.strip, row)):
+                # A delimiter may end each line, but not just one: that row's cells have moved.
+                if first and len(row) >= len(names) and not "".join(row[len(names) :]).strip():
+                    widths.add(len(row))
+                if len(row) not in widths:
+                    raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
+                first = False
+                yield f"line {number}", names, row
+            number = skip + 2 + rows.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: {error}. Mend or remove that row. A text that holds "
+            f"{dialect['delimiter']!r} or a line break goes in double quotes, with its own doubled."
+        ) from None
+
+
+def _find_header(path: Path, expected: Collection[str]) -> tuple[int, list[str], dict[str, Any]]:
+    """The line and delimiter that give the most known names, or else the first row of cells."""
+    top = list(islice(_lines(path), _MAX_TITLE))
+    choices = []
+    for number, line in enumerate(top):
+        for delimiter in "\t,;|":
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                keys = {column_key(cell) for cell in cells} - {""}
+                if keys and not re.match(r'"?sep=', line):
+                    known = sum(key in expected for key in keys)
+                    rank = (known, len(keys) > 1, -number, len(keys), delimiter == ",")
+                    choices.append((rank, number, delimiter))
+    if not choices:
+        raise InputError(f"{path} is empty. It needs a header line and at least one row.")
+    _, skip, delimiter = max(choices, key=lambda choice: choice[0])
+    if any(line.strip(delimiter + " \n") for line in top[:skip]):
+        note(f"{path}: took line {skip + 1} as the header, and skipped the lines above it")
+    spaced = delimiter != "\t" and f"{delimiter} " in top[skip]
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": spaced}
+    return skip, next(csv.reader([top[skip]], **dialect)), dialect
+
+
+def _is_quoted(path: Path, skip: int, width: int) -> bool:
+    """Whether a TSV's quotes are CSV quoting (spreadsheets, pandas) or text (GLUE, HANS)."""
+    needed = stray = False
+    for number, line in enumerate(islice(_lines(path), skip, None)):
+        if '"' in line:
+            cells = line.rstrip("\n").split("\t")
+            if number == 0 or (len(cells) != width and any(cell[:1] == '"' for cell in cells)):
+                return True  # a quoted header, or a tab or line break inside quotes
+            for cell in cells:
+                if _QUOTED.fullmatch(cell):  # Excel quotes commas; nobody quotes a plain "Yes."
+                    needed = needed or '"' in cell[1:-1] or "," in cell
+                elif '"' in cell:
+                    stray = True
+        elif stray and line.strip() and line.count("\t") + 1 < width:
+            return True
+    return needed and not stray
+
+
+def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(items)
+    if len(record) < len(items) and any(record[key] != value for key, value in items):
+        raise ValueError("an object has the same key twice")
+    return record
+
+
+# Numbers stay as they are spelled, as in a table; NaN is how pandas writes a missing value.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_unique_keys, parse_int=str, parse_float=str, parse_constant=lambda _: None
+)
+
+
+def _json(path: Path) -> Iterator[Record]:
+    top = list(islice(filter(str.strip, _lines(path, MAX_JSON)), 2))
+    values: Iterable[tuple[str, Any]]
+    if len(top) == 2 and re.fullmatch(r"\{.*\}|\[.*\]", top[0].strip()):
+        lines = enumerate(_lines(path, quiet=False), 1)
+        values = (value for number, line in lines for value in _parse(path, line, number))
+    else:
+        text = io.StringIO()
+        for line in _lines(path, MAX_JSON, quiet=False):
+            if text.tell() + text.write(line) > MAX_JSON:
+                raise InputError(f"{path} is over {MAX_JSON:,} characters. Save it as JSON Lines.")
+        values = _parse(path, text.getvalue(), 1)
+        if len(head := list(islice(values, 2))) == 1:
+            head = [(f"record {n}", row) for n, row in enumerate(_rows(head[0][1]), 1)]
+        values = chain(head, values)
+    for place, value in values:
+        if not isinstance(value, dict):
+            raise InputError(
+                f'{path}, {place}: each row must be an object, like {{"text": "...", "label": 1}}.'
+            )
+        yield place, tuple(value), list(value.values())
+
+
+def _parse(path: Path, text: str, number: int) -> Iterator[tuple[str, Any]]:
+    """Each JSON value in `text`, which starts on line `number`."""
+    end = counted = 0
+    while found := _NOT_SPACE.search(text, end):
+        number += text.count("\n", counted, found.start())
+        counted = found.start()
+        try:
+            value, end = _DECODER.raw_decode(text, counted)
+        except (ValueError, RecursionError) as error:
+            number += text.rstrip().count("\n", counted, getattr(error, "pos", counted))
+            reason = getattr(error, "msg", error)
+            raise InputError(
+                f"{path}, line {number} is not valid JSON ({reason}). Mend it."
+            ) from None
+        yield f"line {number}", value
+
+
+_NOT_SPACE = re.compile(r"\S")
+
+
+def _rows(document: Any) -> list[Any]:
+    """The rows of a JSON document: a list, a list under one key, or a layout of pandas."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    parts = list(document.values())
+    with suppress(TypeError, ValueError, KeyError):
+        names = list(map(str, document["columns"]))
+        if all(isinstance(row, list) for row in document["data"]):
+            return [dict(zip(names, row, strict=True)) for row in document["data"]]
+    tables = [part for part in parts if isinstance(part, list) and part and type(part[0]) is dict]
+    if len(tables) == 1:
+        return tables[0]
+    if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts) and not tables:
+        return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
+    if all(isinstance(part, dict) for part in parts):
+        index = dict.fromkeys(key for part in parts for key in part)
+        if all(key.isdigit() for key in index):
+            return [{name: part.get(key) for name, part in document.items()} for key in index]
+        return parts
+    return [document]
