@@ -9,7 +9,7 @@ import sys
 import urllib.request
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from http.client import HTTPException
 from importlib.util import find_spec
@@ -203,32 +203,39 @@ def _download_missing(task: Task, folder: Path, wanted: list[str], required: set
 
 
 def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
-    """Download one split into `work`, and check that it reads as the task's data."""
-    suffix = Path(remote.member or remote.url.split("?")[0]).suffix
+    """Download one split into `work`. An archive's rows are kept without their parse trees."""
+    suffix = ".jsonl" if remote.member else Path(remote.url.split("?")[0]).suffix
     fetched = work / hashlib.sha256(remote.url.encode()).hexdigest()
-    path = work / (split + (".jsonl" if suffix == ".parquet" else suffix))
+    path = work / (split + suffix.replace(".parquet", ".jsonl"))
     try:
         if suffix == ".parquet" and not find_spec("pyarrow"):
             raise InputError("Parquet needs pyarrow (pip install pyarrow)")
         if not fetched.exists():  # an archive holds several splits
             _fetch(remote, fetched)
-        with atomic_write(path) as file:
-            if remote.member:  # one member, under our name: the archive's paths are never used
-                with zipfile.ZipFile(fetched) as archive, archive.open(remote.member) as member:
-                    shutil.copyfileobj(member, file)
-            elif suffix == ".parquet":
-                from pyarrow.parquet import read_table
+        if remote.member:  # one member, under our name: the archive's paths are never used
+            with zipfile.ZipFile(fetched) as archive, path.open("wb") as file:
+                shutil.copyfileobj(archive.open(remote.member), file)
+            pairs = read_pairs(path, task)
+            names = ["text_a", "text_b", "label", *pairs.extra]
+            rows = zip(pairs.rows(), *pairs.extra.values(), strict=True)
+            _write_rows(path, (dict(zip(names, (*r, *more), strict=True)) for r, *more in rows))
+        elif suffix == ".parquet":
+            from pyarrow.parquet import read_table
 
-                for row in read_table(fetched).to_pylist():
-                    file.write(json.dumps(row).encode() + b"\n")
-            else:
-                with fetched.open("rb") as whole:
-                    shutil.copyfileobj(whole, file)
-        if not remote.sha256:
-            read_pairs(path, task)
+            _write_rows(path, read_table(fetched).to_pylist())
+        else:
+            with fetched.open("rb") as whole, atomic_write(path) as copy:
+                shutil.copyfileobj(whole, copy)
+            if not remote.sha256:
+                read_pairs(path, task)
     except (InputError, zipfile.BadZipFile, zlib.error, KeyError) as error:
         raise InputError(f"{remote.url}: {str(error).replace(str(path), 'the answer')}") from None
     return path
+
+
+def _write_rows(path: Path, rows: Iterable[dict[str, object]]) -> None:
+    with atomic_write(path) as file:
+        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
 
 
 def _fetch(remote: _Remote, path: Path) -> None:

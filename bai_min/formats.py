@@ -7,6 +7,7 @@ import io
 import json
 import re
 import zlib
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -23,6 +24,7 @@ Record = tuple[str, tuple[str, ...], list[Any]]  # place ("line 7"), column name
 
 _BINARY = {b"PK\3\4": "a zip or Excel file", b"\xd0\xcf\x11": "an Excel file", b"PAR1": "Parquet"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_SPACE = re.compile(r"\S")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -101,7 +103,7 @@ def _lines(path: Path, limit: int = MAX_LINE, quiet: bool = True) -> Iterator[st
 
 def _windows_line(line: str, where: str) -> str:
     # Runs of such bytes mean another script; valid UTF-8 beside them means damage.
-    if not re.search("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}|[^\0-\x7f\udc80-\udcff]{1}", line):
+    if not re.search("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}|[^\0-\x7f\udc80-\udcff]", line):
         with suppress(UnicodeError):
             return line.encode("utf-8", "surrogateescape").decode("cp1252")
     raise InputError(f"{where} is neither UTF-8 nor Windows-1252. Save the file as UTF-8.")
@@ -109,30 +111,49 @@ def _windows_line(line: str, where: str) -> str:
 
 def _table(path: Path, expected: Collection[str]) -> Iterator[Record]:
     skip, header, dialect = _find_header(path, expected)
-    if dialect["delimiter"] == "\t" and not _is_quoted(path, skip, len(header)):
-        dialect["quoting"] = csv.QUOTE_NONE
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    rows = csv.reader(islice(_lines(path, quiet=False), skip + 1, None), strict=True, **dialect)
     names = tuple(name.strip() for name in header)
-    while not names[-1]:
-        names = names[:-1]
-    widths, first, number = {len(header)}, True, skip + 2
+    needed = max((i + 1 for i, name in enumerate(names) if column_key(name) in expected), default=0)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+
+    def read(quoting: Any, quiet: bool) -> Iterator[tuple[int, list[str]]]:
+        lines = islice(_lines(path, quiet=quiet), skip + 1, None)
+        rows = csv.reader(lines, strict=True, quoting=quoting, **dialect)
+        number, before, width = skip + 2, 0, len(header)
+        try:
+            for row in rows:
+                if any(map(str.strip, row)):
+                    # A delimiter may end every row, but not just one: that one's cells have moved.
+                    if not before and not "".join(row[width:]).strip():
+                        width = max(width, len(row))
+                    # Editors trim empty cells off the end. The halves of a broken row add up.
+                    trimmed = needed <= len(row) < width and before + len(row) != width + 1
+                    if len(row) not in (width, len(header)) and not trimmed:
+                        raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
+                    before = len(row)
+                    yield number, row
+                number = skip + 2 + rows.line_num
+        except csv.Error as error:
+            raise csv.Error(number, str(error)) from None
+
     try:
-        for row in rows:
+        ways = _quoting(path, skip) if dialect["delimiter"] == "\t" else [csv.QUOTE_MINIMAL]
+        faults = []
+        while len(ways) > 1:  # the likelier way that reads the whole file
+            try:
+                deque(read(ways[len(faults)], quiet=True), maxlen=0)
+                ways = [ways[len(faults)]]
+            except csv.Error as fault:
+                faults.append(fault.args)
+                if len(faults) == len(ways):
+                    raise csv.Error(*max(faults)) from None
+        for number, row in read(ways[0], quiet=False):
             if row == header:
                 note(f"{path}, line {number}: skipped a repeated header")
-            elif any(map(str.strip, row)):
-                # A delimiter may end each line, but not just one: that row's cells have moved.
-                if first and len(row) >= len(names) and not "".join(row[len(names) :]).strip():
-                    widths.add(len(row))
-                if len(row) not in widths:
-                    raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
-                first = False
-                yield f"line {number}", names, row
-            number = skip + 2 + rows.line_num
+            else:
+                yield f"line {number}", names[: len(row)], row
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {number}: {error}. Mend or remove that row. A text that holds "
+            f"{path}, line {error.args[0]}: {error.args[1]}. Mend or remove that row. A text with "
             f"{dialect['delimiter']!r} or a line break goes in double quotes, with its own doubled."
         ) from None
 
@@ -160,22 +181,25 @@ def _find_header(path: Path, expected: Collection[str]) -> tuple[int, list[str],
     return skip, next(csv.reader([top[skip]], **dialect)), dialect
 
 
-def _is_quoted(path: Path, skip: int, width: int) -> bool:
-    """Whether a TSV's quotes are CSV quoting (spreadsheets, pandas) or text (GLUE, HANS)."""
-    needed = stray = False
+def _quoting(path: Path, skip: int) -> list[int]:
+    """A TSV's quotes are CSV quoting (spreadsheets, pandas) or text (GLUE): the likelier first."""
+    doubled = commas = halves = stray = plain = 0
     for number, line in enumerate(islice(_lines(path), skip, None)):
-        if '"' in line:
-            cells = line.rstrip("\n").split("\t")
-            if number == 0 or (len(cells) != width and any(cell[:1] == '"' for cell in cells)):
-                return True  # a quoted header, or a tab or line break inside quotes
-            for cell in cells:
-                if _QUOTED.fullmatch(cell):  # Excel quotes commas; nobody quotes a plain "Yes."
-                    needed = needed or '"' in cell[1:-1] or "," in cell
-                elif '"' in cell:
-                    stray = True
-        elif stray and line.strip() and line.count("\t") + 1 < width:
-            return True
-    return needed and not stray
+        if number == 0 and '"' in line:
+            return [csv.QUOTE_MINIMAL]
+        for cell in line.rstrip("\n").split("\t") if '"' in line else ():
+            if _QUOTED.fullmatch(cell):  # Excel quotes commas; nobody quotes a plain "Yes."
+                doubled += '"' in cell[1:-1]
+                commas += "," in cell
+                plain += 1
+            elif '"' in cell.strip('"').replace('""', ""):
+                stray += 1
+            elif '"' in cell:  # perhaps one side of a tab or a line break
+                doubled += '""' in cell
+                halves += 1
+    if doubled > stray or (commas == plain > 0 and not stray + halves):
+        return [csv.QUOTE_MINIMAL, csv.QUOTE_NONE]
+    return [csv.QUOTE_NONE, csv.QUOTE_MINIMAL] if halves else [csv.QUOTE_NONE]
 
 
 def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -229,9 +253,6 @@ def _parse(path: Path, text: str, number: int) -> Iterator[tuple[str, Any]]:
                 f"{path}, line {number} is not valid JSON ({reason}). Mend it."
             ) from None
         yield f"line {number}", value
-
-
-_NOT_SPACE = re.compile(r"\S")
 
 
 def _rows(document: Any) -> list[Any]:
