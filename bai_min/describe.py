@@ -5,9 +5,9 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from bai_min.pairs import Pairs
-from bai_min.reader import read_pairs
-from bai_min.tasks import TASKS
+from .pairs import Pairs
+from .reader import read_pairs
+from .tasks import TASKS
 
 
 def describe(pairs: Pairs) -> str:

@@ -18,10 +18,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from bai_min.atomic import atomic_write
-from bai_min.messages import InputError, note
-from bai_min.reader import UNOFFICIAL_PAWS, read_pairs
-from bai_min.tasks import Task
+from .atomic import atomic_write
+from .messages import InputError, note
+from .reader import UNOFFICIAL_PAWS, read_pairs
+from .tasks import Task
 
 _TIMEOUT = 30  # seconds of silence from a server
 _MAX_BYTES = 2_000_000_000  # four times the largest real file
@@ -213,8 +213,12 @@ def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
         if not fetched.exists():  # an archive holds several splits
             _fetch(remote, fetched)
         if remote.member:  # one member, under our name: the archive's paths are never used
-            with zipfile.ZipFile(fetched) as archive, path.open("wb") as file:
-                shutil.copyfileobj(archive.open(remote.member), file)
+            with (
+                zipfile.ZipFile(fetched) as archive,
+                archive.open(remote.member) as member,
+                path.open("wb") as file,
+            ):
+                shutil.copyfileobj(member, file)
             pairs = read_pairs(path, task)
             names = ["text_a", "text_b", "label", *pairs.extra]
             rows = zip(pairs.rows(), *pairs.extra.values(), strict=True)

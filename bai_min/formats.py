@@ -14,7 +14,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from bai_min.messages import InputError, note, warn
+from .messages import InputError, note, warn
 
 MAX_LINE = 1_000_000  # characters
 MAX_JSON = 500_000_000  # characters of a JSON document, which cannot be streamed
@@ -25,7 +25,7 @@ Record = tuple[str, tuple[str, ...], list[Any]]  # place ("line 7"), column name
 _BINARY = {b"PK\3\4": "a zip or Excel file", b"\xd0\xcf\x11": "an Excel file", b"PAR1": "Parquet"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_SPACE = re.compile(r"\S")
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
 def column_key(name: str) -> str:
@@ -42,7 +42,8 @@ def read_records(path: Path, expected: Collection[str]) -> Iterator[Record]:
         start = file.read(4096).lstrip("\ufeff \t\n")
     if re.match(r"<(!doctype|html|head|body|\?xml)|version https://git-lfs", start, re.I):
         raise InputError(f"{path} is a web page or a link, not the data. Download the raw file.")
-    if re.match(r'\{\s*["\'}]|\[\s*[\[\]{"]', start):
+    find = re.search if {".json", ".jsonl"} & set(path.suffixes) else re.match
+    if find(r'(?m)^(\{\s*["\'}]|\[\s*[\[\]{"])', start):
         yield from _json(path)
     else:
         yield from _table(path, expected)
@@ -72,7 +73,7 @@ def _encoding(path: Path, start: bytes) -> str:
         if re.fullmatch(r"[\t\n\r -~]{8,}", text):
             return encoding
     kind = next((name for magic, name in _BINARY.items() if start.startswith(magic)), None)
-    if kind or re.search(rb"[\0-\x08]", start[:32]) or b"\0" in start:
+    if kind or len(re.findall(rb"[\0-\x08]", start)) > len(start) / 100:
         raise InputError(f"{path} is {kind or 'binary'}, not text. Save it as CSV or JSON Lines.")
     return "utf-8"
 
@@ -135,18 +136,22 @@ def _table(path: Path, expected: Collection[str]) -> Iterator[Record]:
         except csv.Error as error:
             raise csv.Error(number, str(error)) from None
 
-    try:
-        ways = _quoting(path, skip) if dialect["delimiter"] == "\t" else [csv.QUOTE_MINIMAL]
+    def sound(ways: list[int]) -> int:
+        """The first way that reads the whole file. If none does, the latest fault is raised."""
         faults = []
-        while len(ways) > 1:  # the likelier way that reads the whole file
+        for quoting in ways:
             try:
-                deque(read(ways[len(faults)], quiet=True), maxlen=0)
-                ways = [ways[len(faults)]]
+                deque(read(quoting, quiet=True), maxlen=0)
+                return quoting
             except csv.Error as fault:
                 faults.append(fault.args)
-                if len(faults) == len(ways):
-                    raise csv.Error(*max(faults)) from None
-        for number, row in read(ways[0], quiet=False):
+        raise csv.Error(*max(faults))
+
+    try:
+        ways: list[int] = (
+            _quoting(path, skip) if dialect["delimiter"] == "\t" else [csv.QUOTE_MINIMAL]
+        )
+        for number, row in read(ways[0] if len(ways) == 1 else sound(ways), quiet=False):
             if row == header:
                 note(f"{path}, line {number}: skipped a repeated header")
             else:

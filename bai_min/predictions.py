@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bai_min.atomic import atomic_write
-from bai_min.formats import column_key, read_records
-from bai_min.messages import InputError, note
-from bai_min.pairs import Pairs
+from .atomic import atomic_write
+from .formats import column_key, read_records
+from .messages import InputError, note
+from .pairs import Pairs
 
 _IDS = ["pairid", "id", "uid", "guid", "idx", "index"]
 # A prediction comes before a label, for a file that holds both.
@@ -30,7 +30,7 @@ def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[o
         return f"'{cell}" if risky else cell
 
     with atomic_write(Path(path)) as file:
-        text = codecs.getwriter("utf-8")(file, errors="replace")
+        text = codecs.getwriter("utf-8")(file, "replace")
         plain = csv.writer(text, lineterminator="\n")  # the HANS scorer knows no quotes
         quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
         for part in ([header], rows):

@@ -12,10 +12,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from bai_min.formats import MAX_LINE, column_key, read_records
-from bai_min.messages import InputError, note
-from bai_min.pairs import Pairs
-from bai_min.tasks import TASKS, Task, label_key, match_label
+from .formats import MAX_LINE, column_key, read_records
+from .messages import InputError, note, warn
+from .pairs import Pairs
+from .tasks import TASKS, Task, label_key, match_label
 
 __all__ = ["MAX_CLASSES", "MAX_LINE", "read_pairs"]
 
@@ -42,7 +42,8 @@ _EXTRA = {
 }
 _TEXTS = {*chain(*_PAIRS), *_SINGLES}
 
-_BYTES = re.compile(r"""b'(?:[^'\\\n]|\\.)*+'|b"(?:[^"\\\n]|\\.)*+\"""")
+_MISSING = {"nan", "na", "n/a", "#n/a", "null", "none"}  # only among integer labels
+_BYTES = re.compile(r"""b'(?:[^'\\\n]|\\.)*'|b"(?:[^"\\\n]|\\.)*\"""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 UNOFFICIAL_PAWS = "f65890ccffd7a6432520c009dd3e5c03a96205c80a8f89b04bb58f44c1f35c8f"  # SHA-256
 
@@ -93,8 +94,10 @@ def read_pairs(
             if type(value) is not str and role in _EXTRA:
                 value = ""
             elif type(value) is not str:
-                evidence_lists |= isinstance(value, list) and "verifiable" in header
+                evidence_lists |= isinstance(value, list) and list in map(type, value)
                 value = _as_text(value, f"{path}, {place}: {names[found[0]]!r}")
+            if len(value) > MAX_LINE:
+                raise InputError(f"{path}, {place}: over {MAX_LINE:,} characters. Shorten it.")
             row[role] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
         if not row["text_a"].strip() or not row.get("text_b", "-").strip():
             dropped.setdefault("an empty text", [0, place])[0] += 1
@@ -126,6 +129,10 @@ def read_pairs(
         pairs = pairs.take([i for i, name in enumerate(pairs.labels) if name])
     if not pairs:
         raise InputError(f"{path} has no row with both text and a label. Give a labelled file.")
+    sizes = Counter(pairs.labels)
+    lone = [name for name, size in sizes.items() if size == 1]
+    if lone and len(pairs) > 2 * len(sizes) and not (task or labels or known):
+        warn(f"{path}: only one row has the label {_listed(lone)}. Is it a slip, or a total?")
     return pairs
 
 
@@ -239,13 +246,22 @@ def _name_labels(
     numbered = {str(number): name for number, name in enumerate(order)}
 
     # "-" and -1 mean no label, unless they are one side of +/- or of a scale.
-    blank = {""} | {key for key in ("-", "-1") if not match_label(key, [*classes, *labels])}
-    signs = "-1" in blank and used - {"-"} in ({"-1", "1"}, {"-1", "0"}, {"-1", "0", "1"})
+    marks = {"-", "-1"} | (_MISSING if numbers and used - numbers <= {"-", *_MISSING} else set())
+    blank = {""} | {key for key in marks if not match_label(key, [*classes, *labels])}
+    signs = "-1" in blank and used - (marks - {"-1"}) in (
+        {"-1", "1"},
+        {"-1", "0"},
+        {"-1", "0", "1"},
+    )
     if not classes and "+" in used:
         blank.remove("-")
     if not classes and (numbers == {"-1", "1"} or any(n < "0" and n != "-1" for n in numbers)):
         blank.remove("-1")
-    elif signs and (not classes or (not task and len(numbers) == len(labels))):
+    elif (
+        signs
+        and not task
+        and (len(order) == len(numbers) if labels else not known or "0" not in used)
+    ):
         raise InputError(
             f"{path}: label -1 could be a class or mean unlabelled. Give --labels "
             f"{' '.join(sorted(numbers))} to keep it, or --labels 0 1 to drop those rows."
@@ -264,12 +280,14 @@ def _name_labels(
         found = match_label(name, classes) or match_label(name, [f"non-{c}" for c in classes])
         meaning[raw] = None if key in blank else found
         if key not in blank and not found:
-            remedy = "Correct it, or remove its rows"
+            remedy = "Correct it or remove its rows, or see --label and --labels"
             if key in numbers:
-                remedy = "Name the file's labels 0, 1... in that order with --labels NAME NAME..."
+                remedy = (
+                    "Give --labels NAME NAME ..., the names of the file's labels 0, 1 and so on"
+                )
             raise InputError(
                 f"{path}, {spellings[raw]}: label {name[:60]!r} is not one of the classes "
-                f"{_listed(classes)}. {remedy.removesuffix('.')}."
+                f"{_listed(classes)}. {remedy}."
             )
     return meaning
 

@@ -51,8 +51,11 @@ _MEANING = {word: name for name, words in _SYNONYMS.items() for word in (name, *
 def label_key(name: str) -> str:
     """What the spellings of one label share: "Not_Sure " and "not sure", or "1.0" and "1"."""
     name = unicodedata.normalize("NFKC", name).strip().casefold().replace("\u2212", "-")
+    name = re.sub(r"(?<=\w)\.$", "", name)
     if number := re.fullmatch(r"\+?(-?[0-9]+)(\.0+|,00?)?", name):
         return number[1]
+    if re.fullmatch(r"[+-]?[0-9](\.[0-9]+)?e\+?[0-9]{1,2}", name) and float(name).is_integer():
+        return str(int(float(name)))  # as numpy.savetxt writes it
     # Only between words, so that the grades "A" and "A-" stay apart.
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", name)
 
