@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import ssl
 import sys
 import urllib.request
 import zipfile
@@ -12,6 +13,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from http.client import HTTPException
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -174,6 +176,7 @@ def _present(folder: Path, splits: list[str]) -> dict[str, Path]:
 def _download_missing(task: Task, folder: Path, wanted: list[str], required: set[str]) -> None:
     if required <= _present(folder, wanted).keys():
         return  # the process that held the lock got them
+    note(f"Some of {task.name}'s files are not in {folder}, so they will be downloaded there")
     work = folder / ".partial"
     failures: dict[str, list[str]] = {split: [] for split in wanted}
     for source in _SOURCES[task.name]:
@@ -246,8 +249,12 @@ def _fetch(remote: _Remote, path: Path) -> None:
     note(f"Downloading {remote.url}")
     digest, size = hashlib.sha256(), 0
     request = urllib.request.Request(remote.url, headers={"User-Agent": "bai_min"})
+    context = ssl.create_default_context() if remote.url.startswith("https") else None
+    if context and find_spec("certifi"):  # python.org's Python for macOS has no certificates
+        context.load_verify_locations(import_module("certifi").where())
     try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT) as answer, path.open("wb") as file:
+        answer = urllib.request.urlopen(request, timeout=_TIMEOUT, context=context)
+        with answer, path.open("wb") as file:
             total = answer.length
             with tqdm(total=total, unit="B", unit_scale=True, mininterval=1) as bar:
                 while size <= _MAX_BYTES and (chunk := answer.read1(1 << 20)):

@@ -188,21 +188,28 @@ def _find_header(path: Path, expected: Collection[str]) -> tuple[int, list[str],
 
 def _quoting(path: Path, skip: int) -> list[int]:
     """A TSV's quotes are CSV quoting (spreadsheets, pandas) or text (GLUE): the likelier first."""
-    doubled = commas = halves = stray = plain = 0
+    doubled = halves = stray = wrapped = commas = bare_rows = 0
     for number, line in enumerate(islice(_lines(path), skip, None)):
-        if number == 0 and '"' in line:
+        if '"' not in line:
+            bare_rows += number > 0 and not line.isspace()
+            continue
+        if number == 0:
             return [csv.QUOTE_MINIMAL]
-        for cell in line.rstrip("\n").split("\t") if '"' in line else ():
-            if _QUOTED.fullmatch(cell):  # Excel quotes commas; nobody quotes a plain "Yes."
+        for cell in line.rstrip("\n").split("\t"):
+            if _QUOTED.fullmatch(cell):
                 doubled += '"' in cell[1:-1]
                 commas += "," in cell
-                plain += 1
+                wrapped += 1
             elif '"' in cell.strip('"').replace('""', ""):
                 stray += 1
             elif '"' in cell:  # perhaps one side of a tab or a line break
                 doubled += '""' in cell
                 halves += 1
-    if doubled > stray or (commas == plain > 0 and not stray + halves):
+    quoted = doubled > stray
+    if wrapped and not doubled + halves + stray:
+        quoted = commas == wrapped or not bare_rows  # as Excel does, or as quoting every text does
+        warn(f"{path}: the quotes around whole texts were {'removed' if quoted else 'kept'}.")
+    if quoted:
         return [csv.QUOTE_MINIMAL, csv.QUOTE_NONE]
     return [csv.QUOTE_NONE, csv.QUOTE_MINIMAL] if halves else [csv.QUOTE_NONE]
 

@@ -156,8 +156,8 @@ def _choose_columns(
     pairs = [(p, q) for p, q in _PAIRS if {p, q} <= free and a in ("", p) and b in ("", q)]
     if pairs and pairs[0][0] == "claim":  # Symmetric repeats the pair, swapped, as sentence1 and 2
         pairs = [pair for pair in pairs if pair[0] != "sentence1"]
-    if a and b:
-        pairs = [(a, b)]
+    if b and not pairs:
+        pairs = [(a, b)] if a else [(key, b) for key in _SINGLES if key in free - {b}]
     roles = {"text_a": [p for p, _ in pairs], "text_b": [q for _, q in pairs]}
     if single or not pairs:
         found = [a] if a else roles["text_a"] or [key for key in _SINGLES if key in free]

@@ -62,8 +62,9 @@ def label_key(name: str) -> str:
 
 def _meaning(name: str) -> str:
     key = label_key(name)
-    if key not in _MEANING and (negated := re.fullmatch(r"no[nt] ?(.+)", key)):
-        return f"not {_MEANING.get(negated[1], negated[1])}"
+    rest = key[3:].lstrip()
+    if key not in _MEANING and key[:3] in ("non", "not") and (key[3:4] == " " or rest in _MEANING):
+        return f"not {_MEANING.get(rest, rest)}"
     return _MEANING.get(key, key)
 
 

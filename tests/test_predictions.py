@@ -1,0 +1,121 @@
+"""Predictions meet the right rows, and exported text cannot run in a spreadsheet."""
+
+import csv
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from bai_min.messages import InputError
+from bai_min.pairs import Pairs
+from bai_min.predictions import read_predictions, write_csv, write_predictions
+from bai_min.reader import read_pairs
+
+
+def rows_with(*ids):
+    texts = [f"text {i}" for i in range(len(ids))]
+    return Pairs(texts, None, ["yes"] * len(ids), {"id": list(ids)} if any(ids) else {})
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "predictions.csv"
+
+
+def test_written_in_the_official_hans_format(path):
+    write_predictions(path, rows_with("ex0", "ex1"), ["entailment", "non-entailment"])
+    assert path.read_bytes() == b"pairID,gold_label\nex0,entailment\nex1,non-entailment\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "ids", "names"),
+    [
+        ("pairID,gold_label\nc,3\nextra,9\na,1\nb,2\n", ("a", "b", "c"), "123"),
+        ("pairID,gold_label\na,1\nb,2\na,3\n", ("a", "a", "b"), "132"),
+        ("label,id,prediction\nx,b,2\nx,a,1\n", ("a", "b"), "12"),
+        ('{"id": 8, "label": 2}\n{"id": 7, "label": 1}\n', ("7", "8"), "12"),
+        ("prediction\n1\n2\n", ("a", "b"), "12"),
+        ("pairID,gold_label\nex0,1\nex1,2\n", ("", ""), "12"),
+        ("index\tprediction\n1\t2\n0\t1\n", ("", ""), "12"),
+    ],
+)
+def test_matching(path, content, ids, names):
+    path.write_text(content, encoding="utf-8")
+    assert read_predictions(path, rows_with(*ids)) == (rows_with(*ids), list(names))
+
+
+def test_rows_without_an_id_are_left_out_aloud(path, capsys):
+    path.write_text("pairID,gold_label\nb,2\na,1\nz,9\n", encoding="utf-8")
+    pairs, names = read_predictions(path, rows_with("a", "", "b"))
+    assert (pairs.text_a, names) == (["text 0", "text 2"], ["1", "2"])
+    assert "2 of 3 rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "ids", "message"),
+    [
+        ("pairID,gold_label\na,1\n", ("a", "b"), "no prediction for 1 of the 2 rows.*'b'"),
+        ("pairID,gold_label\na,1\na,2\n", ("a",), "different predictions for id 'a'"),
+        ("pairID,gold_label\na,\n", ("a",), "line 2: found no prediction"),
+        ("a,1\nb,2\n", ("a", "b"), "header pairID,gold_label"),
+        ("prediction\n1\n", ("", ""), "1 predictions for 2 rows"),
+    ],
+)
+def test_refusals(path, content, ids, message):
+    path.write_text(content, encoding="utf-8")
+    with pytest.raises(InputError, match=message):
+        read_predictions(path, rows_with(*ids))
+
+
+def test_what_is_written_reads_back(path):
+    rng = random.Random(0)
+    odd = ["=1+1", "'=x", "'tis", "-1", "-", "a,b", 'a"b', "a;b", "@é", "a\nb"]
+    for _ in range(100):
+        choices = rng.choice([[""], odd, ["", "", *odd]])
+        pairs = rows_with(*rng.choices(choices, k=rng.randint(1, 12)))
+        names = rng.choices(odd, k=len(pairs))
+        write_predictions(path, pairs, names)
+        assert read_predictions(path, pairs) == (pairs, names)
+
+
+def test_made_up_ids_follow_the_texts_through_sampling(path):
+    pairs = rows_with("", "", "")
+    write_predictions(path, pairs.take([2, 0]), ["third", "first"])
+    assert read_predictions(path, pairs.take([0, 2]))[1] == ["first", "third"]
+    with pytest.raises(InputError, match="no prediction for 1"):
+        read_predictions(path, pairs.take([0, 1]))
+
+
+def test_no_cell_is_a_formula(path):
+    texts = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =A1", "\t1", "\r=1", "a;=1", "a\r=1", "a-b", "-1"]
+    write_csv(path, ["=head", "n"], [(text, -0.5) for text in texts])
+    with path.open(encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=head", "n"]
+    assert [row[0] for row in rows] == ["'" + text for text in texts[:7]] + texts[7:]
+    assert {row[1] for row in rows} == {"-0.5"}
+    assert b'"a;=1"' in path.read_bytes()
+
+
+def test_an_interrupted_export_keeps_the_old_file(path):
+    def rows():
+        yield ["new"]
+        raise KeyboardInterrupt
+
+    write_csv(path, ["old"], [])
+    with pytest.raises(KeyboardInterrupt):
+        write_csv(path, ["text"], rows())
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old\n"]
+
+
+def test_published_bert_predictions_on_hans():
+    folder = Path(os.environ.get("BAI_DATA", "absent"))
+    published = folder / "layouts/hans_bert_predictions.txt"
+    if not published.exists():
+        pytest.skip("needs the real samples in BAI_DATA")
+    pairs, names = read_predictions(published, read_pairs(folder / "mnli/hans.jsonl"))
+    right = [
+        (a == "entailment") == (b == "entailment") for a, b in zip(names, pairs.labels, strict=True)
+    ]
+    assert (len(right), round(100 * sum(right) / len(right), 2)) == (3028, 54.79)
