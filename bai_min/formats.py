@@ -138,14 +138,18 @@ def _table(path: Path, expected: Collection[str]) -> Iterator[Record]:
 
     def sound(ways: list[int]) -> int:
         """The first way that reads the whole file. If none does, the latest fault is raised."""
-        faults = []
+        good, faults = [], []
         for quoting in ways:
             try:
                 deque(read(quoting, quiet=True), maxlen=0)
-                return quoting
+                good.append(quoting)
             except csv.Error as fault:
                 faults.append(fault.args)
-        raise csv.Error(*max(faults))
+        if not good:
+            raise csv.Error(*max(faults))
+        if not faults and good[0] == csv.QUOTE_NONE:
+            warn(f"{path}: quotes were kept as text. If a row spans lines, save the file as CSV.")
+        return good[0]
 
     try:
         ways: list[int] = (

@@ -128,9 +128,10 @@ def test_spaces_after_commas(read):
     assert read('premise, hypothesis, label\na, "b, c", yes\n') == [("a", "b, c", "yes")]
 
 
-def test_a_leading_quote_does_not_swallow_later_lines(read):
+def test_a_leading_quote_does_not_swallow_later_lines(read, capsys):
     rows = [('"Stop, he said', "a", "yes"), ("b", "c", "no"), ('and left"', '"Fine."', "no")]
     assert read("".join("\t".join(row) + "\n" for row in [HEADER, *rows])) == rows
+    assert "quotes were kept" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
