@@ -63,10 +63,12 @@ def read_predictions(path: str | Path, pairs: Pairs) -> tuple[Pairs, list[str]]:
     if not ours and not all(own):
         pairs = pairs.take([i for i, key in enumerate(own) if key])
         note(f"{path}: scoring only the {len(pairs):,} of {len(own):,} rows that have an id")
+    keys = _ids(pairs)
+    # pandas turns the id 7 into 7.0 as soon as one id is missing.
+    ids, keys = ([re.sub(r"^([0-9]+)\.0$", r"\1", key) for key in side] for side in (ids, keys))
     given: dict[str, list[str]] = {}
     for key, name in zip(ids, names, strict=True):
         given.setdefault(key, []).append(name)
-    keys = _ids(pairs)
     if missing := [key for key in keys if key not in given]:
         raise InputError(
             f"{path} has no prediction for {len(missing):,} of the {len(keys):,} rows, such as id "

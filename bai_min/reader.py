@@ -198,10 +198,11 @@ def _as_text(value: Any, where: str) -> str:
 def _unwrap(texts: list[str]) -> list[str]:
     """Decode b'...' in place: PAWS-QQP's script writes Python's repr of bytes."""
     for i, text in enumerate(texts):
-        if text[0] == "b" and _BYTES.fullmatch(text):
+        if _BYTES.fullmatch(text.strip()):
+            literal = text.strip().encode().decode("ascii", "backslashreplace")
             try:
                 with warnings.catch_warnings(action="error"):
-                    texts[i] = ast.literal_eval(text).decode("utf-8")
+                    texts[i] = ast.literal_eval(literal).decode("utf-8")
             except (SyntaxError, ValueError):
                 continue  # not a repr after all
     return texts

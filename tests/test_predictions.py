@@ -34,7 +34,7 @@ def test_written_in_the_official_hans_format(path):
         ("pairID,gold_label\nc,3\nextra,9\na,1\nb,2\n", ("a", "b", "c"), "123"),
         ("pairID,gold_label\na,1\nb,2\na,3\n", ("a", "a", "b"), "132"),
         ("label,id,prediction\nx,b,2\nx,a,1\n", ("a", "b"), "12"),
-        ('{"id": 8, "label": 2}\n{"id": 7, "label": 1}\n', ("7", "8"), "12"),
+        ('{"id": 8.0, "label": 2}\n{"id": 7, "label": 1}\n', ("7", "8"), "12"),
         ("prediction\n1\n2\n", ("a", "b"), "12"),
         ("pairID,gold_label\nex0,1\nex1,2\n", ("", ""), "12"),
         ("index\tprediction\n1\t2\n0\t1\n", ("", ""), "12"),
