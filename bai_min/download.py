@@ -126,13 +126,13 @@ def task_files(
 ) -> dict[str, Path]:
     """Split -> file, for the whole task or for `only` some splits.
 
-    Optional splits are downloaded along with a missing required one, or when `only` names them.
+    Optional splits are downloaded along with a missing required one, or when asked for alone.
     """
     splits = [*task.splits, *task.optional]
     if unknown := [split for split in only if split not in splits]:
         raise InputError(f"{task.name} has no split {unknown[0]!r}. Choose {', '.join(splits)}.")
     wanted = [split for split in splits if split in only or not only]
-    required = set(only or task.splits)
+    required = set(wanted) & set(task.splits) or set(wanted)
     folder = Path(data_dir or os.environ.get("BAI_DATA") or _cache()).expanduser() / task.name
     if not required <= _present(folder, wanted).keys():
         folder.mkdir(parents=True, exist_ok=True)

@@ -228,6 +228,7 @@ def test_a_complete_folder_is_not_written_to(server, tmp_path):
     for split in QQP.splits:
         (tmp_path / "qqp" / f"{split}.tsv").touch()
     assert tuple(task_files(QQP, tmp_path)) == QQP.splits
+    assert list(task_files(QQP, tmp_path, only=["dev", "paws_wiki"])) == ["dev"]
     assert not server.asked and len(os.listdir(tmp_path / "qqp")) == 3
 
 
@@ -276,3 +277,14 @@ def test_data_scripts(tmp_path, monkeypatch, capsys):
     for script, shown in [("download.py", "fever symmetric: "), ("show.py", f"{ROWS} pairs")]:
         runpy.run_path(str(Path(__file__).parents[1] / "data_scripts" / script))["main"]()
         assert shown in capsys.readouterr().out
+
+
+def test_training_on_a_fresh_machine_fetches_its_data(server, tmp_path):
+    from bai_min.cli import train_command  # the only test here that needs torch
+
+    folders = ["--data-dir", str(tmp_path / "data"), "--out", str(tmp_path / "run")]
+    train_command(["--task", "mnli", "--model", "toy", "--epochs", "1", "--envs", "2", *folders])
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text(encoding="utf-8"))
+    assert server.asked == ["multinli_1.0.zip", "heuristics_evaluation_set.txt"]
+    assert metrics["data"]["train"]["rows"] == ROWS
+    assert set(metrics["accuracy"]) == {"dev", "hans", "dev_mismatched"}

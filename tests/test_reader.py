@@ -194,12 +194,9 @@ def test_hans_with_integer_labels(read):
 
 def test_bytes_literals_are_decoded_and_nothing_else_changes(read):
     kept = ["b is a letter", "b'one' or b'two'", r"b'\xff'", r"b'\q'", " spaced ", "NA", "e\u0301"]
-    texts = [r"b'\xcf\x80 ?'", 'b"I \'m here"', *kept]
-    assert read([{"text": text, "label": 0} for text in texts]).text_a == [
-        "π ?",
-        "I 'm here",
-        *kept,
-    ]
+    texts = [r"b'\xcf\x80 ?'", ' b"I \'m hére" ', *kept]
+    pairs = read([{"text": text, "label": 0} for text in texts])
+    assert pairs.text_a == ["π ?", "I 'm hére", *kept]
 
 
 def test_half_an_emoji_cannot_reach_the_tokenizer(read):
