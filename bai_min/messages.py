@@ -4,21 +4,62 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
 
 
-def note(text: str) -> None:
+_quiet = False
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Within this, notes, warnings and progress are not shown."""
+    global _quiet
+    before, _quiet = _quiet, True
+    try:
+        yield
+    finally:
+        _quiet = before
+
+
+def note(text: str, end: str = "\n") -> None:
     """Tell the user something. Of several processes, only the first speaks."""
-    if os.environ.get("RANK", "0") == "0":
-        print(text, file=sys.stderr, flush=True)
+    if not _quiet and os.environ.get("RANK", "0") == "0":
+        # A notebook paints standard error red.
+        file = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+        print(("\r\x1b[K" if file.isatty() else "") + text, end=end, file=file, flush=True)
 
 
 def warn(text: str) -> None:
     note(f"warning: {text}")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
+
+
+class Progress:
+    """The time left: on one line in a terminal, and every half minute in a log."""
+
+    def __init__(self, name: str, total: int, done: int = 0) -> None:
+        self.name, self.total, self.first = name, total, done
+        self.started = self.shown = time.monotonic()
+        self.live = sys.stderr.isatty()
+
+    def update(self, done: int) -> None:
+        now = time.monotonic()
+        if now - self.shown > (0.25 if self.live else 30):
+            self.shown = now
+            left = (now - self.started) / (done - self.first) * (self.total - done)
+            text = f"{self.name}: {done:,} of {self.total:,}, {duration(left)} left"
+            note(text, end="" if self.live else "\n")
 
 
 def run_command(main: Callable[[], object]) -> None:

@@ -1,0 +1,132 @@
+"""From a model to logits, and from logits to scores that a moved threshold cannot flatter."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .data import Features, Tokens
+from .devices import add_up, my_share, to_device
+from .messages import InputError
+from .pairs import Pairs
+
+
+@torch.no_grad()
+def predict(
+    model: nn.Module,
+    inputs: Tokens | Features,
+    rows: Tensor | None = None,
+    batch_size: int = 64,
+    mixed: bool = False,
+) -> Tensor:
+    """The model's outputs for `rows` (by default all), in that order, without dropout."""
+    device = next(model.parameters()).device
+    rows = torch.arange(len(inputs.lengths)) if rows is None else rows
+    was_training, outputs = model.training, None
+    model.eval()
+    by_length = inputs.lengths[rows].argsort(stable=True)  # so that little is padding
+    with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+        for batch in by_length.split(batch_size):
+            part, share = my_share(batch)
+            output = model(to_device(inputs[rows[part]], device)).float()
+            if outputs is None:
+                outputs = output.new_zeros(len(rows), output.shape[1])
+            if share:
+                outputs[part] = output
+    model.train(was_training)
+    assert outputs is not None
+    return add_up(outputs).cpu()
+
+
+def answers(logits: Tensor, classes: Sequence[str], labels: Iterable[str]) -> list[str]:
+    """The predicted names, in the terms of a split with these labels.
+
+    Where a split merges classes, as HANS does with "non-entailment", the argmax comes first and
+    the merge second: probabilities of 0.4, 0.3 and 0.3 mean entailment.
+    """
+    names = list(classes)
+    for merged in set(labels) - set(classes):
+        kept = merged.removeprefix("non-")
+        if kept not in classes:
+            raise InputError(f"The label {merged!r} is none of the classes {', '.join(classes)}.")
+        names = [name if name == kept else merged for name in classes]
+    return [names[k] for k in logits.argmax(1).tolist()]
+
+
+def auc(scores: Tensor, positive: Tensor) -> float:
+    """The chance that a positive row outscores a negative one, with ties counting half.
+
+    scores is (D,), and positive is (D,) of booleans. No threshold can change it.
+    """
+    negatives = scores[~positive].sort().values
+    below = torch.searchsorted(negatives, scores[positive])
+    not_above = torch.searchsorted(negatives, scores[positive], right=True)
+    return int((below + not_above).sum()) / (2 * len(below) * len(negatives))
+
+
+def accuracy_by(groups: Iterable[str], correct: Iterable[bool]) -> dict[str, float]:
+    """Each group's share of correct rows, for the groups that occur."""
+    members = defaultdict(list)
+    for group, right in zip(groups, correct, strict=True):
+        members[group].append(right)
+    return {group: sum(members[group]) / len(members[group]) for group in sorted(members)}
+
+
+def score(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> dict[str, Any]:
+    """Accuracy on one split, and what it takes to judge it. `classes` names the logits' columns."""
+    gold, counts = pairs.labels, Counter(pairs.labels)
+    correct = [a == b for a, b in zip(answers(logits, classes, counts), gold, strict=True)]
+    scores: dict[str, Any] = {
+        "rows": len(gold),
+        "accuracy": sum(correct) / len(gold),
+        "majority": max(counts.values()) / len(gold),
+        "per_class": accuracy_by(gold, correct),
+    }
+    if len(counts) == 2:
+        one, other = sorted(counts, key=lambda name: name not in classes)
+        own = logits[:, classes.index(one)]
+        rival = logits[:, classes.index(other)] if other in classes else logits.logsumexp(1)
+        scores["auc"] = auc(own - rival, torch.tensor([name == one for name in gold]))
+
+    def within(column: str) -> dict[str, float]:
+        cells = (f"{a}/{b}" for a, b in zip(pairs.extra[column], gold, strict=True))
+        return accuracy_by(cells, correct)
+
+    if "heuristic" in pairs.extra:  # {heuristic: {label: accuracy}}, as HANS is reported
+        for cell, accuracy in within("heuristic").items():
+            heuristic, label = cell.split("/", 1)
+            scores.setdefault("by_heuristic", {}).setdefault(heuristic, {})[label] = accuracy
+    if "subcase" in pairs.extra:
+        scores["by_subcase"] = accuracy_by(pairs.extra["subcase"], correct)
+    if "shortcut" in pairs.extra:
+        scores["worst_group"] = min(within("shortcut").values())
+    return scores
+
+
+def matching_offsets(naive_dev: Tensor, method_dev: Tensor) -> Tensor:
+    """The moved-threshold control: offsets (K,) to add to the naive model's logits.
+
+    With them it predicts each class on dev as often as the method does. What the method gains
+    over that control is more than a changed taste for some class.
+    """
+    rows, classes = naive_dev.shape
+    wanted = method_dev.argmax(1).bincount(minlength=classes).tolist()
+    offsets = torch.zeros(classes)
+    for _ in range(100):
+        if (naive_dev + offsets).argmax(1).bincount(minlength=classes).tolist() == wanted:
+            break
+        for k in range(classes):
+            rivals = (naive_dev + offsets).index_fill(1, torch.tensor(k), -torch.inf).amax(1)
+            needed = (rivals - naive_dev[:, k]).sort().values  # the offset that wins each row
+            edges = torch.cat([needed[:1] - 1, needed, needed[-1:] + 1])
+            offsets[k] = edges[wanted[k] : wanted[k] + 2].mean()
+    return offsets
+
+
+if __name__ == "__main__":
+    from .cli import evaluate_command
+    from .messages import run_command
+
+    run_command(evaluate_command)

@@ -1,0 +1,119 @@
+"""What goes on around the training loop: progress, checkpoints, selection and the record."""
+
+import copy
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .data import Features, Tokens
+from .evaluate import predict, score
+from .irm import Model
+from .messages import Progress, duration, note
+from .run import Run
+
+_LOOKS = 16  # evenly spaced, for --select dev and ood
+
+
+class Stage:
+    """One call of the loop. `inputs` holds the splits to score: none for a helper model."""
+
+    def __init__(
+        self,
+        run: Run,
+        name: str,
+        model: Model,
+        optimizer: torch.optim.Optimizer,
+        steps: int,
+        inputs: Mapping[str, Tokens | Features],
+        membership: Tensor | None,
+    ) -> None:
+        if run.store.folder and any(stage["id"] == name for stage in run.stages):
+            raise ValueError(f"Two stages are named {name}, and would share a checkpoint.")
+        self.run, self.name, self.model, self.optimizer = run, name, model, optimizer
+        self.steps, self.inputs, self.membership = steps, inputs, membership
+        self.select_on = {"dev": "dev", "ood": run.ood}.get(run.options.select) if inputs else None
+        self.looks = {steps * i // _LOOKS for i in range(1, _LOOKS + 1)} if self.select_on else ()
+        self.state: dict[str, Any] = {"step": 0, "seconds": 0.0, "best": None, "looks": []}
+
+    def resume(self) -> int:
+        """Load the stage's checkpoint, if there is one, and return the number of steps done."""
+        if saved := self.run.store.load(self.name):
+            self.model.load_state_dict(saved.pop("model"))
+            if "optimizer" in saved:
+                self.optimizer.load_state_dict(saved.pop("optimizer"))
+            note(f"{self.name}: resuming after step {saved['step']:,} of {self.steps:,}")
+            self.state = saved
+        self.first_step, self.first_seconds = self.state["step"], self.state["seconds"]
+        self.progress = Progress(self.name, self.steps, self.first_step)
+        self.clock = self.saved_at = time.perf_counter()
+        return self.first_step
+
+    def after_step(self) -> None:
+        state = self.state
+        state["step"] += 1
+        state["seconds"] += time.perf_counter() - self.clock
+        if self.run.passes:
+            self._announce()
+        self.progress.update(state["step"])
+        if state["step"] in self.looks:
+            self._look()
+        if time.perf_counter() - self.saved_at >= self.run.options.checkpoint_every:
+            self._save(optimizer=self.optimizer.state_dict())
+            self.saved_at = time.perf_counter()
+        self.clock = time.perf_counter()
+
+    def finish(self) -> None:
+        """Keep the selected weights, score them, and add the stage to the run's record."""
+        run, state = self.run, self.state
+        if state["best"] or state["step"] > self.first_step:
+            self.model.load_state_dict(state["best"] or self.model.state_dict())
+            state["best"] = None
+            self._save()
+        logits = {k: self._logits(k) for k in self.inputs if k != "train"}
+        accuracy = {k: score(logits[k], run.classes, run.splits[k])["accuracy"] for k in logits}
+        kind = self.name.rstrip("0123456789").removesuffix("-")
+        record = {"name": kind, "id": self.name, "seconds": state["seconds"], "accuracy": accuracy}
+        if self.membership is not None:
+            record["env_sizes"] = self.membership.sum(0).round().long().tolist()
+        if state["looks"]:
+            record["looks"] = state["looks"]
+        run.stages.append(record)
+        run.logits[self.name] = logits
+        scores = "".join(f", {split} {100 * value:.1f}" for split, value in accuracy.items())
+        note(f"{self.name}: {duration(state['seconds'])}{scores}")
+
+    def _logits(self, split: str) -> Tensor:
+        inputs = self.inputs[split]
+        if isinstance(inputs, Tokens):  # by way of the features, which a later round may need
+            inputs = Features(self.run.outputs(self.name, self.model.encoder, split, inputs))
+        return predict(self.model.heads, inputs, batch_size=4096)
+
+    def _save(self, **more: Any) -> None:
+        self.run.store.save(self.name, self.state | {"model": self.model.state_dict()} | more)
+
+    def _look(self) -> None:
+        run, split, looks = self.run, self.select_on or "", self.state["looks"]
+        size = max(2 * run.options.batch_size // run.options.accumulate, 1)
+        logits = predict(self.model, self.inputs[split], batch_size=size)
+        accuracy = score(logits, run.classes, run.splits[split])["accuracy"]
+        if all(accuracy > look["accuracy"] for look in looks):
+            self.state["best"] = copy.deepcopy(self.model.state_dict())
+        looks.append({"step": self.state["step"], "accuracy": accuracy})
+
+    def _announce(self) -> None:
+        """Once the speed is known, say how long the whole run should take."""
+        run, done = self.run, self.state["step"] - self.first_step
+        seconds = self.state["seconds"] - self.first_seconds
+        if done < min(100, self.steps - self.first_step) and seconds < 15:
+            return
+        steps = run.options.epochs * len(run.labels) / run.options.batch_size
+        scoring = sum(map(len, run.splits.values())) - len(run.labels)
+        total = run.passes * (steps + scoring / run.options.batch_size / 2) * seconds / done
+        advice = ""
+        if total > 2 * 3600 and run.device.type == "cpu":
+            advice = " On a CPU, --preset small and --max-train take minutes."
+        note(f"The whole run should take about {duration(total)} on {run.device}.{advice}")
+        run.passes = 0
