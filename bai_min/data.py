@@ -32,7 +32,7 @@ def load_splits(options: Options, only: Sequence[str] = ()) -> dict[str, Pairs]:
         splits = {"train": read(o.train)}
     elif task:
         files = task_files(task, o.data_dir, only=only)
-        splits = {name: read_pairs(path, task) for name, path in files.items()}
+        splits = {name: read_pairs(path, task, labels=o.labels) for name, path in files.items()}
     else:
         splits = toy.make_toy(o.toy_rates, o.seed)
     if o.dev:

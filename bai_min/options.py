@@ -95,7 +95,7 @@ class Options:
             lr=5e-5 if self.task == "mnli" else 2e-5,
             envs=(5, 2),
             penalty=(100.0,),
-            stratify_steps=300,
+            stratify_steps=200,
             loss="paper",
             membership="argmax",
             head_init="mean",
@@ -112,6 +112,8 @@ class Options:
             )
         if self.preset == "small":
             preset.update(model="google/bert_uncased_L-2_H-128_A-2", epochs=2, lr=3e-4)
+            # At 100, this encoder's heads drift apart and their mean is the naive head again.
+            preset.update(penalty=(1000.0,))
         if self.model == "toy" or (self.task == "toy" and self.model is None):
             preset.update(model="toy", epochs=5, lr=1e-2)
         return preset

@@ -58,8 +58,9 @@ class Run:
         self.partitions: dict[int, Tensor] = {}
         self.stages: list[dict[str, Any]] = []
         self.logits: dict[str, dict[str, Tensor]] = {}
+        self.work = 0.0  # training rows through the encoder; a pass without gradients counts 1/3
         self.passes = 0.0  # the method's cost in naive runs, until the time has been announced
-        self._borrowed = by_first(self._borrow) if self.options.partitions else {}
+        self.borrowed = by_first(self._borrow) if self.options.partitions else {}
 
     def fork(self, options: Options) -> "Run":
         """A new run on the same data and tokenizer, with other options for the method."""
@@ -104,6 +105,7 @@ class Run:
                 table = self.store.table(len(inputs.lengths), part.shape[1])
             table[rows] = part
             progress.update(i + 1)
+        self.work += len(inputs.lengths) / 3 * (split == "train")
         assert table is not None
         return table
 
@@ -113,8 +115,8 @@ class Run:
 
     def partition(self, n: int, find: Callable[[], Tensor]) -> Tensor:
         """Keep and describe the membership that `find` gives, or the one from --partitions."""
-        if n in self._borrowed:
-            membership = self._borrowed[n]
+        if n in self.borrowed:
+            membership = self.borrowed[n]
         else:
             membership = self.store.remember(f"partition-{n}", lambda: by_first(find))
         self.partitions[n] = membership

@@ -81,6 +81,8 @@ class Stage:
         if state["looks"]:
             record["looks"] = state["looks"]
         run.stages.append(record)
+        if list(self.model.encoder.parameters()):
+            run.work += self.steps * run.options.batch_size
         run.logits[self.name] = logits
         scores = "".join(f", {split} {100 * value:.1f}" for split, value in accuracy.items())
         note(f"{self.name}: {duration(state['seconds'])}{scores}")

@@ -47,19 +47,19 @@ def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
 def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
     """Eq. 5: yield the environment matrix M (D, n) at the start and after each step, for ever."""
     rows = len(gradient)
+    # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
+    scale = rows / gradient.square().mean().clamp(min=1e-20)
     matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()
     optimizer = torch.optim.Adam([matrix], lr=lr, maximize=True)
     while True:
         yield matrix.detach()
-        objective = disagreement(gumbel_softmax(matrix), gradient)
-        # A row's gradient shrinks like 1/D. Rescaled, it stays above Adam's epsilon at any size.
         optimizer.zero_grad()
-        (rows * objective / objective.detach().clamp(min=1e-20)).backward()
+        (scale * disagreement(gumbel_softmax(matrix), gradient)).backward()
         optimizer.step()
 
 
 def learn_matrix(
-    logits: Tensor, labels: Tensor, n: int, steps: int = 300, lr: float = 1e-2
+    logits: Tensor, labels: Tensor, n: int, steps: int = 200, lr: float = 1e-2
 ) -> Tensor:
     """Eq. 5 and 6: the matrix M (D, n) whose environments the reference model treats least alike.
 

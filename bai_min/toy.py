@@ -35,21 +35,22 @@ _PEOPLE = {
 
 def make_toy(rates: Sequence[float] = (0.95,), seed: int = 0) -> dict[str, Pairs]:
     """`train`, `dev` and `ood`. `rates` says how often each shortcut is right in the first two."""
-    rng, seen, splits = random.Random(seed), set(), {}
-    for split, size in _ROWS.items():
+    # Other rates leave `ood`, and every row's label and cue, as they are.
+    rng, wording, seen, splits = random.Random(seed), random.Random(f"{seed}"), set(), {}
+    for split, size in reversed(_ROWS.items()):
         rows = []
         right = [CEILING, *([0.5] * len(rates) if split == "ood" else rates)]
         for _ in range(size):
             label, genre = rng.randrange(2), rng.choice(list(_PEOPLE))
             cue, *points_to = (label ^ (rng.random() >= rate) for rate in right)
-            while (texts := _write(rng, genre, cue, points_to)) in seen:
+            while (texts := _write(wording, genre, cue, points_to)) in seen:
                 pass  # no pair occurs twice, within a split or across them
             seen.add(texts)
             rows.append((*texts, CLASSES[label], genre, "|".join(CLASSES[k] for k in points_to)))
         first, second, labels, genres, shortcuts = map(list, zip(*rows, strict=True))
         extra = {"genre": genres, "shortcut": shortcuts}
         splits[split] = Pairs(first, second, labels, extra, "the toy")
-    return splits
+    return {split: splits[split] for split in _ROWS}
 
 
 def _write(rng: random.Random, genre: str, cue: int, points_to: list[int]) -> tuple[str, str]:

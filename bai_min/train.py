@@ -23,7 +23,7 @@ Loss = Callable[[Model, Batch], Tensor]  # a mean over the batch's rows
 def bai(run: Run) -> Model:
     """Algorithm 1: find the environments, then intervene on them from fine to coarse."""
     fine, *coarse = run.options.envs
-    if not run.options.partitions:
+    if not run.borrowed:  # from another run, by --partitions
         naive(run, predict_train=True)  # f_ref, which takes every shortcut that it finds
     memberships = {n: find_environments(run, n) for n in dict.fromkeys(run.options.envs)}
     model = fine_round(run, memberships[fine])
