@@ -31,8 +31,10 @@ def irmv1_loss(logits: Tensor, labels: Tensor, env: Tensor, penalty: float) -> T
 
 
 def head_variance(weights: Tensor) -> Tensor:
-    """Var(W) of Eq. 4: the mean over the heads of ‖W_e − W̄‖². weights is (n, K, H)."""
-    # Summed over the entries: their mean would be weaker by K·H, and let the heads drift apart.
+    """Var(W) of Eq. 4: the mean over the heads of ‖W_e − W̄‖². weights is (n, K, H).
+
+    ‖·‖² sums over the entries: their mean would be weaker by K·H, and let the heads drift apart.
+    """
     return (weights - weights.mean(0)).square().sum((1, 2)).mean()
 
 

@@ -45,7 +45,10 @@ def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
 
 
 def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
-    """Eq. 5: yield the environment matrix M (D, n) at the start and after each step, for ever."""
+    """Eq. 5: yield the environment matrix M (D, n) at the start and after each step, for ever.
+
+    M starts as standard normal noise. A step is one of Adam, up the `disagreement` of a fresh draw.
+    """
     rows = len(gradient)
     # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
     scale = rows / gradient.square().mean().clamp(min=1e-20)

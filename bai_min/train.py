@@ -78,7 +78,7 @@ def fine_round(run: Run, membership: Tensor) -> Model:
 def coarse_round(
     run: Run, heads: Heads, features: Mapping[str, Features], membership: Tensor, turn: int = 1
 ) -> Heads:
-    """Eq. 8: on frozen features, add and train one more head for each environment."""
+    """Eq. 8: on frozen features, add and train one head for each environment. Return them all."""
     o = run.options
     heads = heads.grow(membership.shape[1])
     if o.head_init == "random":
