@@ -1,0 +1,158 @@
+"""Grade submissions: points for each task, a CSV for the class, and Gradescope's results.json.
+
+This RUNS THE STUDENTS' CODE with your rights. Run it in a sandbox, such as a container that has
+no network and none of your files.
+"""
+
+import argparse
+import csv
+import json
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from course import KIT, TASKS, file_of
+
+# Each task gets a process of its own. Forked from a server, it need not import torch again.
+if "forkserver" in multiprocessing.get_all_start_methods():
+    _CONTEXT = multiprocessing.get_context("forkserver")
+    _CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", "pytest"])
+else:
+    _CONTEXT = multiprocessing.get_context("spawn")
+
+
+def _graft(task: str, file: Path) -> None:
+    """Put the student's function into our package, so that one mistake is paid for only once."""
+    module_name, *classes, name = task.split(".")
+    module = import_module(f"bai_min.{module_name}")
+    sys.modules["bai_min"].__path__.append(str(file.parent))  # for modules that they added
+    owner = reduce(getattr, classes, module)
+    delattr(owner, name)  # or ours would stand in for one that they left out
+    ours = dict(vars(module))
+    exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+    theirs = dict(vars(reduce(getattr, classes, module)))
+    if name not in theirs:
+        raise NameError(f"{file.name} does not define {name}")
+    vars(module).update(ours)
+    for key in theirs.keys() - vars(owner).keys():  # the function, and any helpers of theirs
+        setattr(owner, key, theirs[key])
+
+
+class _Problems(list[str]):
+    """A pytest plugin that lists the tests that did not pass, skipped ones too."""
+
+    passed = 0
+
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo) -> None:
+        if call.excinfo:
+            self.append(f"{item.name}: {call.excinfo.exconly().removeprefix('Failed: ')}")
+        else:
+            self.passed += call.when == "call"
+
+
+def _test(number: int, task: str, file: Path, seed: int, verdict: Path) -> None:
+    """In a process of its own: write the list of the task's problems to `verdict`."""
+    os.chdir(verdict.parent)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    os.environ.update(BAI_SEED=str(seed), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="")
+    sys.path.insert(0, str(KIT.parent))
+    problems = _Problems()
+    try:
+        _graft(task, file)
+    except BaseException as error:
+        problems.append(f"{file.name} does not import: {type(error).__name__}: {error}")
+    else:
+        tests = [str(KIT / "tests" / f"test_a{number}.py"), f"-k=test_{task.split('.')[-1]}_"]
+        # The last plugin would spend a second collecting torch's garbage.
+        quick = "-s --tb=no --assert=plain -p no:cacheprovider -p no:unraisableexception"
+        status = pytest.main(tests + quick.split(), plugins=[problems])
+        if not problems and (status != 0 or not problems.passed):
+            problems.append("The tests did not run to their end.")
+    verdict.write_text(json.dumps(problems), encoding="utf-8")
+
+
+def grade_task(submission: Path, number: int, task: str, seed: int, timeout: float) -> list[str]:
+    """What is wrong with one task. With nothing wrong it earns its points, and otherwise none."""
+    name = file_of(task)
+    # No deeper than this: a virtual environment in the folder may hold the real package.
+    patterns = (f"bai_min/{name}", name, f"*/bai_min/{name}")
+    files = [path for pattern in patterns for path in sorted(submission.glob(pattern))]
+    if not files:
+        return [f"bai_min/{name} is not in the submission."]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        verdict = Path(folder, "verdict.json")
+        process = _CONTEXT.Process(target=_test, args=(number, task, files[0], seed, verdict))
+        process.start()
+        process.join(timeout)
+        if process.is_alive():
+            process.kill()
+            process.join()
+            return [f"Stopped after {timeout:g} seconds. Is there a loop that never ends?"]
+        try:
+            return [problem[:500] for problem in json.loads(verdict.read_bytes())]
+        except (OSError, ValueError):
+            return [f"Python crashed or exited, with status {process.exitcode}."]
+
+
+def grade(submission: Path, numbers: list[int], seed: int, timeout: float = 60) -> dict:
+    """One submission's results, in Gradescope's format."""
+    tests = []
+    for number in numbers:
+        for task, points in TASKS[number].items():
+            problems = grade_task(submission.resolve(), number, task, seed, timeout)
+            score, output = 0 if problems else points, "\n".join(problems)
+            tests.append({"name": task, "score": score, "max_score": points, "output": output})
+    score = sum(test["score"] for test in tests)
+    return {"score": score, "output": f"Graded with seed {seed}.", "tests": tests}
+
+
+def main() -> None:
+    graded = [number for number in TASKS if TASKS[number]]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("submissions", type=Path, nargs="+", metavar="SUBMISSION", help="a student's folder")
+    add("--assignment", type=int, nargs="+", choices=graded, default=graded, help="only these")
+    add("--seed", type=int, default=random.randrange(10**6), help="for inputs (default: random)")
+    add("--timeout", type=float, default=60, help="seconds for each task (default: 60)")
+    add("--out", type=Path, default=Path("grades"), help="for the files (default: grades)")
+    args = parser.parse_args()
+    if missing := [path for path in args.submissions if not path.is_dir()]:
+        parser.error(f"{missing[0]} is not a folder. Unpack each submission into its own.")
+    if not (0 <= args.seed < 2**31 and 0 < args.timeout < 10**6):
+        parser.error("--seed is from 0 to 2**31 - 1, and --timeout a positive number of seconds.")
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"cannot write {args.out}: {error.strerror}. Choose another --out.")
+    print(f"Running students' code, which belongs in a sandbox. Seed {args.seed}.", file=sys.stderr)
+
+    numbers = sorted(set(args.assignment))
+    folders = list(dict.fromkeys(path.resolve() for path in args.submissions))
+    common = os.path.commonpath([folder.parent for folder in folders])
+    rows = [["submission", *(task for n in numbers for task in TASKS[n]), "total", "seed"]]
+    for folder in folders:
+        name = folder.relative_to(common).as_posix()
+        results = grade(folder, numbers, args.seed, args.timeout)
+        tests = results["tests"]
+        print(f"{name}: {results['score']} of {sum(test['max_score'] for test in tests)}")
+        for test in tests:
+            first = "".join(filter(str.isprintable, test["output"].partition("\n")[0]))
+            print(f"  {test['name']:24} {test['score']:2}/{test['max_score']:<2} {first}".rstrip())
+        (args.out / name).mkdir(parents=True, exist_ok=True)
+        (args.out / name / "results.json").write_text(json.dumps(results), encoding="utf-8")
+        cell = "'" + name if name[0] in "=+-@" else name  # or a spreadsheet takes it for a formula
+        rows.append([cell, *(test["score"] for test in tests), results["score"], args.seed])
+    with (args.out / "grades.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+    print(f"Wrote grades.csv and each submission's results.json in {args.out}.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

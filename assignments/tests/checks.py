@@ -1,0 +1,59 @@
+"""What the assignments' tests share. BAI_SEED varies their inputs, as it does in grading."""
+
+import os
+import random
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+SEED = int(os.environ.get("BAI_SEED", "0"))
+_ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    random.seed(SEED)
+    torch.manual_seed(SEED)
+    if (_ROOT / "handouts").is_dir() and not (_ROOT / "build.py").exists():  # a student's copy
+        for name, module in list(sys.modules.items()):
+            if name.startswith("bai_min.") and _ROOT not in Path(module.__file__).resolve().parents:
+                pytest.exit(f"{name} came from {module.__file__}. Put yours back in {_ROOT}.", 2)
+
+
+def require(holds, why):
+    __tracebackhide__ = True
+    if not holds:
+        pytest.fail(why)
+
+
+def close(got, expected, why, tolerance=1e-4):
+    """Fail with `why` unless the shapes agree, and the values to within rounding."""
+    __tracebackhide__ = True
+    require(isinstance(got, torch.Tensor | float | int), f"Expected numbers, and got {got!r}.")
+    got, expected = (torch.as_tensor(x).detach().double() for x in (got, expected))
+    shapes = f"The shape is {tuple(got.shape)}, and should be {tuple(expected.shape)}."
+    require(got.shape == expected.shape, shapes)
+    require(got.isfinite().all(), f"{why} Got NaN or infinity.")
+    seen = f" Got {got.item():.4g}, expected {expected.item():.4g}." if got.dim() == 0 else ""
+    require(torch.allclose(got, expected, tolerance, tolerance), why + seen)
+
+
+def gradient(value, by, why):
+    """∂ value / ∂ by, or a failure with `why` if autograd finds no path between them."""
+    __tracebackhide__ = True
+    require(isinstance(value, torch.Tensor) and value.requires_grad, why)
+    (found,) = torch.autograd.grad(value, by, allow_unused=True)
+    require(found is not None, why)
+    return found
+
+
+def differentiable(function, x, why):
+    """Autograd's gradient of a scalar function must agree with finite differences."""
+    __tracebackhide__ = True
+    leaf = x.clone().requires_grad_()
+    found = gradient(function(leaf), leaf, why)
+    steps = 0.01 * torch.eye(x.numel()).reshape(-1, *x.shape)
+    slopes = [(function(x + step) - function(x - step)).detach() / 0.02 for step in steps]
+    close(found, torch.stack(slopes).reshape(x.shape), why, 5e-3)

@@ -1,0 +1,223 @@
+"""The course kit, through its two commands: what the students get, and what their work earns."""
+
+import ast
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+KIT = ROOT / "assignments"
+sys.path.append(str(KIT))
+from course import TASKS, body_lines, file_of, replace_body  # noqa: E402
+from grade import grade_task  # noqa: E402
+
+POINTS = {task: points for tasks in TASKS.values() for task, points in tasks.items()}
+NUMBER = {task: number for number in TASKS for task in TASKS[number]}
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+MISTAKES = tomllib.loads(read(KIT / "mistakes.toml"))
+ALTERNATIVES = tomllib.loads(read(KIT / "alternatives.toml"))
+
+
+def python(*args, cwd=ROOT):
+    # The real package is on the path, as it would be if a student had installed it.
+    env = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *map(str, args)]
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, encoding="utf-8")
+
+
+def built(out, *args):
+    done = python(KIT / "build.py", "--out", out, *args)
+    assert done.returncode == 0, done.stderr
+    return out
+
+
+def submission(folder, bodies):
+    """The package's own code, but for these {task: body}."""
+    shutil.copytree(ROOT / "bai_min", folder / "bai_min", ignore=shutil.ignore_patterns("*.pyc"))
+    for task, body in bodies.items():
+        replace_body(folder / "bai_min", task, body)
+    return folder
+
+
+def graded(out, *args):
+    """{submission: {task: its entry in results.json}}, checked against the CSV and the printout."""
+    done = python(KIT / "grade.py", "--out", out, "--seed", 7, *args)
+    assert done.returncode == 0 and "sandbox" in done.stderr, done.stderr
+    found = {}
+    for row in csv.DictReader(read(out / "grades.csv").splitlines()):
+        results = json.loads(read(out / row["submission"] / "results.json"))
+        tests = found[row["submission"]] = {test["name"]: test for test in results["tests"]}
+        assert all(int(row[task]) == tests[task]["score"] for task in tests)
+        assert int(row["total"]) == results["score"] == sum(t["score"] for t in tests.values())
+        assert f"{row['submission']}: {row['total']} of" in done.stdout
+    return found
+
+
+def scores(tests):
+    return {task: test["score"] for task, test in tests.items()}
+
+
+@pytest.fixture(scope="module")
+def starter(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("kit") / "starter")
+
+
+def test_the_starter_scores_nothing_and_right_answers_everything(starter, tmp_path):
+    shutil.copytree(starter, tmp_path / "starter")
+    own, other = submission(tmp_path / "own", {}), submission(tmp_path / "other", ALTERNATIVES)
+    for test in (tmp_path / "starter" / "tests").glob("test_*.py"):  # these must not be used
+        test.write_text(re.sub(r"(?m)^    (close|require)\(", "    (", read(test)), "utf-8")
+    found = graded(tmp_path / "grades", tmp_path / "starter", own, other)
+    assert set(ALTERNATIVES) == set(POINTS)
+    assert scores(found["own"]) == POINTS, found["own"]
+    assert scores(found["other"]) == POINTS, found["other"]
+    assert scores(found["starter"]) == dict.fromkeys(POINTS, 0)
+    assert all("NotImplementedError" in test["output"] for test in found["starter"].values())
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_caught_by_the_test_that_explains_it(name, tmp_path):
+    task, body, test = (MISTAKES[name][key] for key in ("task", "body", "caught_by"))
+    problems = grade_task(submission(tmp_path, {task: body}), NUMBER[task], task, 3, 60)
+    caught = [problem for problem in problems if problem.startswith(test)]
+    assert caught and not any("Error" in problem for problem in caught), problems
+
+
+def test_every_task_has_a_mistake():
+    assert {mistake["task"] for mistake in MISTAKES.values()} == set(POINTS)
+
+
+def test_a_mistake_costs_its_own_task_and_not_those_that_call_it(tmp_path):
+    names = (
+        "overlap-of-sets penalty-of-a-sum variance-averaged-over-entries plain-batch-mean "
+        "no-straight-through-gradient mean-of-the-new-heads-only "
+        "coarse-round-with-the-first-penalty"
+    )
+    bodies = {MISTAKES[name]["task"]: MISTAKES[name]["body"] for name in names.split()}
+    folder = submission(tmp_path, bodies)
+    assert {t for t in POINTS if grade_task(folder, NUMBER[t], t, 5, 60)} == set(bodies)
+
+
+def test_broken_submissions_lose_only_their_own_points(tmp_path):
+    bodies = {
+        "causal.frequencies": "while True:\n    pass",
+        "causal.condition": "import os\nos._exit(0)",
+        "causal.backdoor_adjust": "import pytest\npytest.skip()",
+    }
+    submission(tmp_path / "a" / "work", bodies)
+    submission(tmp_path / "b" / "work", {"causal.condition": "return ("})
+    (tmp_path / "c").mkdir()  # loose files: one lacks its functions, and one has a helper
+    (tmp_path / "c" / "causal.py").write_text("from bai_min.causal import *", "utf-8")
+    shutil.copy(ROOT / "bai_min" / "overlap.py", tmp_path / "c" / "mine.py")
+    (tmp_path / "c" / "overlap.py").write_text("from .mine import overlap", "utf-8")
+    (tmp_path / "d").mkdir()
+    folders = [tmp_path / name for name in "abcd"]
+    found = graded(tmp_path / "grades", *folders, "--assignment", 1, "--timeout", 8)
+    rest = dict.fromkeys(TASKS[1], 0) | {"overlap.overlap": POINTS["overlap.overlap"]}
+    assert [scores(found[name]) for name in "abcd"] == [rest] * 3 + [dict.fromkeys(rest, 0)]
+    for name, task, reason in (
+        ("a", "causal.frequencies", "Stopped after 8 seconds"),
+        ("a", "causal.condition", "crashed or exited"),
+        ("b", "causal.frequencies", "does not import: SyntaxError"),
+        ("c", "causal.condition", "does not define condition"),
+        ("d", "overlap.overlap", "not in the submission"),
+    ):
+        assert reason in found[name][task]["output"]
+
+
+def test_the_seed_reaches_the_inputs(tmp_path):
+    task = "irm.head_variance"
+    folder = submission(tmp_path, {task: MISTAKES["variance-averaged-over-entries"]["body"]})
+    first, again, other = (grade_task(folder, 2, task, seed, 60) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_no_solution_is_in_the_copy(starter):
+    files = {path: read(path) for path in starter.rglob("*") if path.is_file()}
+    assert {path.suffix for path in files} == {".py", ".md", ".ini", ""}
+    for task in POINTS:
+        source = read(ROOT / "bai_min" / file_of(task))
+        lines = [line.strip() for line in source.split("\n")[body_lines(source, task)[0]]]
+        for path, text in files.items():
+            shown = sum(len(line) for line in lines if line in text)
+            assert shown < sum(map(len, lines)) / 2, f"{path} gives {task} away: see WITHHELD."
+    assert "weights.mean" not in files[starter / "bai_min" / "irm.py"]
+
+
+def test_one_assignment_blanks_its_own_bodies_and_nothing_else(tmp_path):
+    def functions(root):
+        trees = {p.stem: ast.parse(read(p)) for p in (root / "bai_min").glob("*.py")}
+        found = ((name, node) for name, tree in trees.items() for node in ast.walk(tree))
+        return {f"{name}.{f.name}": f for name, f in found if isinstance(f, ast.FunctionDef)}
+
+    ours, theirs = functions(ROOT), functions(built(tmp_path, "--assignment", 3))
+    assert {k for k in ours if ast.dump(ours[k]) != ast.dump(theirs[k])} == set(TASKS[3])
+    for task in TASKS[3]:
+        assert ast.get_docstring(theirs[task]) == ast.get_docstring(ours[task])
+        assert ast.dump(theirs[task].args) == ast.dump(ours[task].args)
+    assert [path.name for path in tmp_path.glob("tests/test_*")] == ["test_a3.py"]
+
+
+def test_an_installed_package_does_not_stand_in(starter, tmp_path):
+    copy = shutil.copytree(starter, tmp_path / "copy")
+    replace_body(copy / "bai_min", "causal.condition", ALTERNATIVES["causal.condition"])
+    quick = ("-q", "--tb=no", "-p", "no:unraisableexception")
+    done = python("-P", "-m", "pytest", "-m", "a1", *quick, cwd=copy)  # -P: as `pytest` runs
+    assert re.search(r"\d+ failed, 3 passed", done.stdout), done.stdout
+    assert "NotImplementedError" in python(copy / "lab1.py").stderr
+    shutil.rmtree(copy / "bai_min")
+    done = python("-m", "pytest", "tests/test_a1.py", *quick, cwd=copy)
+    assert done.returncode == 2 and "Put yours back" in done.stdout
+
+
+def test_the_labs_need_no_later_assignment_and_show_what_the_answers_say(starter, tmp_path):
+    def lab(number):
+        copy = shutil.copytree(starter, tmp_path / str(number))
+        for task in TASKS[number]:
+            replace_body(copy / "bai_min", task, ALTERNATIVES[task])
+        done = python(f"lab{number}.py", cwd=copy)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert re.search(r" 0% of rows: -0\.[01]\d adjusted, \+0\.3\d seen", lab(1))
+    irmv1, by_source, by_agreement = (re.findall(r"ood (\d+)", x) for x in lab(2).split("\n\n"))
+    assert (irmv1[0], irmv1[-1], by_source[-1], by_agreement[-1]) == ("50", "85", "50", "85")
+    smallest = re.findall(r"step +(?:300|3000),.*?: +(\d+) \( *(\d+)", lab(3))
+    (early, share), (late, _) = (map(int, cell) for cell in smallest[:2])
+    assert late < early and share > 80
+
+
+def test_the_handouts_state_the_graders_points():
+    for number, tasks in TASKS.items():
+        text = read(KIT / "handouts" / f"a{number}.md")
+        assert {t: int(p) for t, p in re.findall(r"\| `(\S+)` \| (\d+) \|", text)} == tasks
+        sections = re.findall(r"(?s)## [\w ]+ \((\d+) points\)(.*?)(?=\n## |$)", text)
+        assert sum(int(points) for points, _ in sections) == 100
+        for points, section in sections:
+            questions = sum(map(int, re.findall(r"(?m)^\d\. \((\d+)\)", section)))
+            assert int(points) == (questions or sum(tasks.values()))
+
+
+def test_bad_arguments_are_refused_and_nothing_is_overwritten(starter, tmp_path):
+    before = read(starter / "bai_min" / "irm.py")
+    for args, reason in (
+        ((KIT / "build.py", "--out", starter, "--assignment", 1), "not empty"),
+        ((KIT / "build.py", "--out", starter / "LICENSE"), "cannot write"),
+        ((KIT / "grade.py", tmp_path / "work.zip"), "not a folder"),
+    ):
+        done = python(*args)
+        assert done.returncode == 2 and reason in done.stderr and "Traceback" not in done.stderr
+    assert read(starter / "bai_min" / "irm.py") == before
