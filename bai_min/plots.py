@@ -1,8 +1,10 @@
-"""Every picture, for the command line and the notebooks alike. Each function returns a Figure."""
+"""Every picture, for the command line and the notebooks alike. A plot is returned as a Figure."""
 
+import inspect
+import io
 import warnings
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,25 @@ from .tables import printable
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 _METHODS = {"naive": "#D55E00", "bai": "#0072B2", "bai-plus": "#009E73"}
 _METHODS |= {"moved threshold": "#E69F00", "ceiling": "#000000"}
+_COUNTS = "label (above each bar: its rows)"
 _MARKERS = "os^Dv<>"
+_SERIES = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")  # for what is not a method
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:  # so that a notebook shows it, without pyplot's global state
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()
+
+
+def show(*things: Any) -> None:
+    """In a notebook: display figures, strings as Markdown, and functions or classes as code."""
+    from IPython.display import Markdown, display
+
+    for thing in things:
+        if callable(thing):
+            thing = f"```python\n{inspect.getsource(thing)}```"
+        display(Markdown(thing) if isinstance(thing, str) else thing)
 
 
 def colour(method: str) -> str:
@@ -36,7 +56,7 @@ def plain(text: str) -> str:
 
 def panels(columns: int = 1, rows: int = 1, width: float = 3.6, height: float = 2.8) -> Any:
     """A figure and a flat list of its axes, each `width` by `height` inches."""
-    figure = Figure((width * columns, height * rows), dpi=90, layout="constrained")
+    figure = _Figure((width * columns, height * rows), dpi=90, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
@@ -52,13 +72,28 @@ def save(figure: Figure, path: Path) -> None:
 def stages(records: Sequence[Mapping[str, Any]]) -> Figure:
     """Accuracy on each split after each stage, from a run's `stages`."""
     records = [record for record in records if record["accuracy"]]
-    figure, (ax,) = panels(width=5.5)
-    for i, split in enumerate(records[0]["accuracy"] if records else ()):
-        values = [100 * record["accuracy"][split] for record in records]
-        style = dict(color=PALETTE[i % 7], marker=_MARKERS[i % 7], label=plain(split))
-        ax.plot([record["id"] for record in records], values, **style)
-    ax.set(xlabel="after stage", ylabel="accuracy (%)")
-    figure.legend(loc="outside right center", frameon=False)
+    splits = records[0]["accuracy"] if records else ()
+    curves = {split: [100 * record["accuracy"][split] for record in records] for split in splits}
+    return lines([record["id"] for record in records], "after stage", {"accuracy (%)": curves})
+
+
+def lines(x: Sequence[Any], xlabel: str, curves: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """A panel for each entry of {y label: {name: values}}, with the values of x evenly spaced.
+
+    Values are (len(x),), or (seeds, len(x)) for their mean in a band from lowest to highest.
+    """
+    figure, axes = panels(len(curves), width=5.5 if len(curves) == 1 else 4.2, height=3.1)
+    for ax, (ylabel, named) in zip(axes, curves.items(), strict=True):
+        for i, (name, values) in enumerate(named.items()):
+            y = torch.as_tensor(values, dtype=torch.float32).reshape(-1, len(x))
+            own = _METHODS.get(name.lower(), _SERIES[i % 5])
+            ax.plot(y.mean(0), color=own, marker=_MARKERS[i % 7], markersize=5, label=plain(name))
+            ax.fill_between(range(len(x)), y.amin(0), y.amax(0), color=own, alpha=0.2, lw=0)
+        every = len(x) // 11 + 1
+        ax.set_xticks(range(0, len(x), every), [plain(str(value)) for value in x[::every]])
+        ax.set(xlabel=xlabel, ylabel=ylabel)
+        if named:
+            ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return figure
 
 
@@ -70,11 +105,12 @@ def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
     for i, (model, own) in enumerate(scores.items()):
         places = [x - 0.4 + (i + 0.5) * width for x in range(len(splits))]
         values = [100 * own[split]["accuracy"] for split in splits]
-        ax.bar_label(ax.bar(places, values, width, color=colour(model), label=model), fmt="%.0f")
+        bars = ax.bar(places, values, width, color=colour(model), label=model)
+        ax.bar_label(bars, fmt="%.0f", label_type="center", bbox=dict(fc="white", lw=0, pad=1))
     x, majority = torch.arange(len(splits)), [100 * s["majority"] for s in splits.values()]
     ax.hlines(majority, x - 0.45, x + 0.45, "black", "dashed", label="majority class")
     ax.set_xticks(x, map(plain, splits))
-    ax.set(ylabel="accuracy (%)", ylim=(0, 105))
+    ax.set(ylabel="accuracy (%)", ylim=(0, 100))
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
@@ -90,19 +126,20 @@ def _label_shares(ax: Any, pairs: Pairs, bins: Tensor, names: Sequence[str]) -> 
         style = dict(color=PALETTE[k % 7], label=plain(name), bottom=shares[:k].sum(0))
         ax.bar(range(5), shares[k], **style)
     for x, rows in enumerate(counts.sum(0).tolist()):
-        ax.text(x, 101, f"{rows:.0f}", ha="center", va="bottom", fontsize=7)
+        count = f"{rows:.0f}" if rows < 1000 else f"{rows / 1000:.{int(rows < 9950)}f}k"
+        ax.text(x, 101, count, ha="center", va="bottom", fontsize=7)
     ax.set(ylim=(0, 112), yticks=[0, 50, 100])
 
 
 def _binned(pairs: Pairs) -> tuple[Tensor, list[str], str]:
-    """Five bins of overlap, or for single texts of length; their names; and the axis's."""
+    """Five bins of overlap, or for single texts of length; their six edges; and the axis's."""
     if pairs.text_b:
         bins = (overlaps(pairs) * 5 + 1e-4).long().clamp(max=4)
-        return bins, ["0", "20", "40", "60", "80"], "word overlap (%), from"
+        return bins, ["0", "20", "40", "60", "80", "100"], "word overlap (%)"
     lengths = torch.tensor([len(text.split()) for text in pairs.text_a])
     edges = lengths.sort().values[torch.arange(5) * len(lengths) // 5]
     bins = torch.bucketize(lengths, edges[1:], right=True)
-    return bins, [str(edge) for edge in edges.tolist()], "words, from"
+    return bins, [str(edge) for edge in [*edges.tolist(), int(lengths.max())]], "words"
 
 
 def label_by_overlap(splits: Mapping[str, Pairs]) -> Figure:
@@ -112,16 +149,16 @@ def label_by_overlap(splits: Mapping[str, Pairs]) -> Figure:
     for ax, (split, pairs) in zip(axes, splits.items(), strict=True):
         bins, ticks, title = _binned(pairs)
         _label_shares(ax, pairs, bins, names)
-        ax.set_xticks(range(5), ticks)
+        ax.set_xticks(torch.arange(6) - 0.5, ticks, fontsize=9)
         ax.set(title=plain(split), xlabel=title, ylabel="share of labels (%)")
-    _legend(figure, axes[0])
+    _legend(figure, axes[0], _COUNTS)
     return figure
 
 
 def environments(pairs: Pairs, envs: Sequence[Tensor]) -> Figure:
     """The paper's Figure 5: Figure 1 within each environment, a row for each partition (D,)."""
     columns = min(max(int(env.max()) + 1 for env in envs), 10)
-    figure, axes = panels(columns, len(envs), width=max(2.1, 5 / columns), height=2.4)
+    figure, axes = panels(columns, len(envs), width=max(2.1, 5 / columns), height=2.6)
     (bins, ticks, title), names = _binned(pairs), sorted(set(pairs.labels))
     for i, ax in enumerate(axes):
         env, e = envs[i // columns], i % columns
@@ -130,14 +167,80 @@ def environments(pairs: Pairs, envs: Sequence[Tensor]) -> Figure:
             continue
         rows = (env == e).nonzero()[:, 0]
         _label_shares(ax, pairs.take(rows.tolist()), bins[rows], names)
-        ax.set_xticks(range(5), ticks)
-        ax.set_title(f"{e} of {int(env.max()) + 1}: {len(rows):,} rows", fontsize=10)
+        ax.set_xticks(torch.arange(6) - 0.5, ticks, fontsize=9)
+        ax.set_title(f"environment {e} of {int(env.max()) + 1}\n{len(rows):,} rows", fontsize=10)
         ax.set(xlabel=title, ylabel="" if e else "share of labels (%)")
+    _legend(figure, axes[0], _COUNTS)
+    return figure
+
+
+def _legend(figure: Figure, ax: Any, title: str = "") -> None:
+    handles, names = ax.get_legend_handles_labels()
+    figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False, title=title)
+
+
+def histograms(groups: Mapping[str, Mapping[str, Tensor]], xlabel: str) -> Figure:
+    """A panel for each entry of {title: {name: values}}. Each histogram has an area of one."""
+    figure, axes = panels(len(groups), width=5.5 if len(groups) == 1 else 3.6, height=3.1)
+    for ax, (title, named) in zip(axes, groups.items(), strict=True):
+        both = torch.cat(list(named.values()))
+        bins = torch.linspace(float(both.min()), float(both.max()), 31).tolist()
+        for i, (name, values) in enumerate(named.items()):
+            style = dict(color=PALETTE[i % 7], alpha=0.6, label=plain(name))
+            ax.hist(values.numpy(), bins, density=True, **style)
+        ax.axvline(0, color="black", linestyle="dotted")
+        ax.set(title=plain(title), xlabel=xlabel, ylabel="density")
     _legend(figure, axes[0])
     return figure
 
 
-def _legend(figure: Figure, ax: Any) -> None:
-    figure.legend(
-        *ax.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-    )
+def matrices(named: Mapping[str, Tensor], ylabel: str) -> Figure:
+    """A picture of each matrix (rows, n) of the rows' probabilities for n environments."""
+    figure, axes = panels(len(named), width=1.9, height=3.2)
+    for ax, (title, matrix) in zip(axes, named.items(), strict=True):
+        image = ax.imshow(matrix, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+        ax.set(title=title, xlabel="environment", xticks=range(matrix.shape[1]))
+        ax.locator_params("y", integer=True)
+    axes[0].set_ylabel(ylabel)
+    figure.colorbar(image, ax=axes, label="probability")
+    return figure
+
+
+def boundaries(
+    data: Mapping[str, tuple[Tensor, Tensor]], models: Mapping[str, Callable[[Tensor], Tensor]]
+) -> Figure:
+    """A panel for each {title: (points (D, 2), labels)}, and the line where each model's two
+    logits are equal."""
+    figure, axes = panels(len(data), width=2.9, height=3.3)
+    side = torch.linspace(-5, 5, 60)
+    grid = torch.cartesian_prod(side, side)
+    for ax, (title, (points, labels)) in zip(axes, data.items(), strict=True):
+        for k, (marker, own) in enumerate([("x", "#999999"), ("o", "#56B4E9")]):
+            ax.scatter(*points[labels == k][:120].T, 10, own, marker=marker, label=f"class {k}")
+        for i, (name, model) in enumerate(models.items()):
+            gap = model(grid).detach().diff().view(60, 60).T
+            own = _METHODS.get(name.lower(), _SERIES[i % 5])
+            dashes = ("solid", "dashed", "dotted")[i % 3]
+            ax.contour(side, side, gap, [0], colors=own, linestyles=dashes, linewidths=2)
+            ax.plot([], color=own, linestyle=dashes, linewidth=2, label=name)
+        ax.set(title=title, xlabel="cue", ylabel="shortcut", xlim=(-5, 5), ylim=(-5, 5))
+    _legend(figure, axes[0])
+    return figure
+
+
+def causal_graph() -> Figure:
+    """The paper's Figure 2: the causal graph, before and after an intervention on X."""
+    figure, axes = panels(2, width=3.2, height=2.3)
+    nodes = {"X": (0, 0, "input"), "Y": (2, 0, "label"), "C": (1, 1.2, "confounder")}
+    graphs = {"(a) seeing X": ("CX", "CY", "XY"), "(b) doing X": ("CY", "XY")}
+    circle = dict(boxstyle="circle,pad=0.4", facecolor="white")
+    arrow = dict(arrowstyle="-|>", color="black", shrinkA=17, shrinkB=17, mutation_scale=18)
+    for ax, (title, edges) in zip(axes, graphs.items(), strict=True):
+        for name, (x, y, meaning) in nodes.items():
+            ax.text(x, y, name, ha="center", va="center", fontsize=14, bbox=circle)
+            ax.text(x, y + (0.5 if y else -0.55), meaning, ha="center", va="center")
+        for cause, effect in edges:
+            ax.annotate("", nodes[effect][:2], nodes[cause][:2], arrowprops=arrow)
+        ax.set(title=title, xlim=(-0.6, 2.6), ylim=(-0.8, 2))
+        ax.set_axis_off()
+    return figure

@@ -1,0 +1,91 @@
+"""Run the notebooks from a fresh kernel, and save them with clean outputs.
+
+python notebooks/refresh.py [NAME ...]    where a name may be a beginning, such as 03
+"""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).resolve().parent
+_PROGRESS = re.compile(r"^.*: [\d,]+ of [\d,]+.* left\n|^Downloading .*\n", re.MULTILINE)
+_PATH = re.compile(r"(?<![\w/.:<])/[\w.-]+/[\w.-]+|\b[A-Z]:\\\w")
+
+
+def execute(path: Path, quick: bool = False) -> nbformat.NotebookNode:
+    """The notebook with new outputs. It runs in an empty folder, so no earlier run is reused."""
+    notebook = nbformat.read(path, as_version=4)
+    env = os.environ | {"BAI_QUICK": "1" if quick else ""}
+    private = {}  # a path of this machine -> what stands for it
+    if env.get("BAI_DATA"):
+        env["BAI_DATA"] = str(Path(env["BAI_DATA"]).expanduser().resolve())
+        private[env["BAI_DATA"]] = "$BAI_DATA"
+    with tempfile.TemporaryDirectory() as folder:
+        client = NotebookClient(notebook, record_timing=False, coalesce_streams=True)
+        client.execute(cwd=folder, env=env)
+    private |= {folder: ".", str(FOLDER.parent): ".", str(Path.home()): "~"}
+
+    notebook.metadata = {
+        "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
+        "language_info": {"name": "python"},
+    }
+    for cell in notebook.cells:
+        cell.metadata = {}
+        for output in cell.get("outputs", []):
+            if output.output_type == "stream":
+                output.text = _PROGRESS.sub("", output.text)
+                for place, name in private.items():
+                    output.text = output.text.replace(place + os.sep, f"{name}/")
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
+    return notebook
+
+
+def faults(notebook: nbformat.NotebookNode) -> list[str]:
+    """What should not be committed: errors, warnings, debris, paths, and cells run out of order."""
+    found = []
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for number, cell in enumerate(cells, start=1):
+        if cell.execution_count != number:
+            found.append(f"cell {number} was not run, or not in order")
+        for output in cell.outputs:
+            data = output.get("data", {})
+            prose = data.get("text/markdown", data.get("text/plain", ""))
+            text = output.get("text", "" if prose.startswith("```python") else prose)
+            checks = {
+                "an error": output.output_type == "error",
+                "a warning": output.get("name") == "stderr" or re.search("[Ww]arning:", text),
+                "a progress bar": re.search(r"\r|\x1b|it/s", text) or _PROGRESS.search(text),
+                "a path of this machine": _PATH.search(text),
+                "a picture of over 100 kB": len(data.get("image/png", "")) * 3 / 4 > 100_000,
+            }
+            found += [f"cell {number} shows {fault}" for fault, seen in checks.items() if seen]
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help="notebooks, or their beginnings (default: all)")
+    paths: list[Path] = []
+    for name in parser.parse_args().names or [""]:
+        matches = [p for p in sorted(FOLDER.glob("*.ipynb")) if p.name.startswith(Path(name).name)]
+        if not matches:
+            parser.error(f"no notebook in {FOLDER} begins with {name!r}")
+        paths += matches
+    problems = []
+    for path in paths:
+        print(f"Running {path.name}", flush=True)
+        notebook = execute(path)
+        nbformat.write(notebook, path)
+        problems += [f"{path.name}: {fault}" for fault in faults(notebook)]
+    sys.exit("\n".join(problems) or None)
+
+
+if __name__ == "__main__":
+    main()
