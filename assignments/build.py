@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from course import KIT, TASKS, WITHHELD, replace_body
+from course import KIT, TASKS, replace_body, withheld
 
 _CONFIG = """\
 [pytest]
@@ -34,10 +34,11 @@ def build(out: Path, numbers: Sequence[int] = tuple(TASKS)) -> None:
         copy(KIT / "tests", f"test_a{n}.py", "tests")
         # Beside the package, a script imports that one before any that is installed.
         copy(KIT / "labs", f"lab{n}.py", ".")
-        blanks = dict.fromkeys(TASKS[n], "write") | dict.fromkeys(WITHHELD.get(n, []), "optional")
-        for task, verb in blanks.items():
-            message = f"Assignment {n}, {verb}: {task}"
-            replace_body(out / "bai_min", task, f'raise NotImplementedError("{message}")')
+        blanks = {task: f"Assignment {n}: write {task}" for task in TASKS[n]}
+        for name in withheld(KIT.parent / "bai_min", n):
+            blanks[name] = f"Withheld, not a task: it would give assignment {n} away"
+        for name, message in blanks.items():
+            replace_body(out / "bai_min", name, f'raise NotImplementedError("{message}")')
     shutil.copyfile(KIT / "handouts" / "README.md", out / "README.md")
     (out / "pytest.ini").write_text(_CONFIG, encoding="utf-8")
 

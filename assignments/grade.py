@@ -39,6 +39,12 @@ def _graft(task: str, file: Path) -> None:
     theirs = dict(vars(reduce(getattr, classes, module)))
     if name not in theirs:
         raise NameError(f"{file.name} does not define {name}")
+    if defaults := getattr(theirs[name], "__defaults__", None):
+        # Already bound to their other functions, as `variance=head_variance` is.
+        twins = {id(vars(module).get(key)): ours[key] for key in ours if callable(ours[key])}
+        theirs[name].__defaults__ = tuple(
+            twins.get(id(value), value) if callable(value) else value for value in defaults
+        )
     vars(module).update(ours)
     for key in theirs.keys() - vars(owner).keys():  # the function, and any helpers of theirs
         setattr(owner, key, theirs[key])

@@ -16,8 +16,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "assignments"
 sys.path.append(str(KIT))
-from course import TASKS, body_lines, file_of, replace_body  # noqa: E402
-from grade import grade_task  # noqa: E402
+from course import TASKS, WITHHELD, body_lines, file_of, functions, replace_body  # noqa: E402
+from grade import grade, grade_task  # noqa: E402
 
 POINTS = {task: points for tasks in TASKS.values() for task, points in tasks.items()}
 NUMBER = {task: number for number in TASKS for task in TASKS[number]}
@@ -100,15 +100,21 @@ def test_every_task_has_a_mistake():
     assert {mistake["task"] for mistake in MISTAKES.values()} == set(POINTS)
 
 
-def test_a_mistake_costs_its_own_task_and_not_those_that_call_it(tmp_path):
-    names = (
+@pytest.mark.parametrize(
+    "names",
+    [
         "overlap-of-sets penalty-of-a-sum variance-averaged-over-entries plain-batch-mean "
-        "no-straight-through-gradient mean-of-the-new-heads-only "
-        "coarse-round-with-the-first-penalty"
-    )
+        "no-straight-through-gradient sum-for-a-mean mean-of-the-new-heads-only "
+        "coarse-round-with-the-first-penalty",
+        "strata-weigh-the-same environments-pooled variance-of-the-new-heads-only "
+        "dummy-gradient-with-the-wrong-sign descent earlier-rounds-forgotten unfrozen-encoder",
+    ],
+    ids=["in the parts", "in their callers"],
+)
+def test_a_mistake_costs_its_own_points_and_no_others(names, tmp_path):
     bodies = {MISTAKES[name]["task"]: MISTAKES[name]["body"] for name in names.split()}
-    folder = submission(tmp_path, bodies)
-    assert {t for t in POINTS if grade_task(folder, NUMBER[t], t, 5, 60)} == set(bodies)
+    tests = grade(submission(tmp_path, bodies), list(TASKS), seed=5)["tests"]
+    assert {test["name"]: test["score"] for test in tests} == POINTS | dict.fromkeys(bodies, 0)
 
 
 def test_broken_submissions_lose_only_their_own_points(tmp_path):
@@ -154,18 +160,45 @@ def test_no_solution_is_in_the_copy(starter):
         for path, text in files.items():
             shown = sum(len(line) for line in lines if line in text)
             assert shown < sum(map(len, lines)) / 2, f"{path} gives {task} away: see WITHHELD."
-    assert "weights.mean" not in files[starter / "bai_min" / "irm.py"]
+    code = "\n".join(text for path, text in files.items() if path.parent.name == "bai_min")
+    for telltale in ("weights.mean", "bh,nkh", "maximize=True", "create_graph", ".T @ points"):
+        assert telltale not in code
+    assert all(ast.get_docstring(f) for name, f in functions(starter / "bai_min") if name in POINTS)
 
 
-def test_one_assignment_blanks_its_own_bodies_and_nothing_else(tmp_path):
-    def functions(root):
-        trees = {p.stem: ast.parse(read(p)) for p in (root / "bai_min").glob("*.py")}
-        found = ((name, node) for name, tree in trees.items() for node in ast.walk(tree))
-        return {f"{name}.{f.name}": f for name, f in found if isinstance(f, ast.FunctionDef)}
+def test_a_new_module_that_varies_a_solution_is_withheld(tmp_path):
+    root = submission(tmp_path / "project", {})
+    shutil.copytree(KIT, root / "assignments")
+    (root / "bai_min" / "newer.py").write_text(
+        "from . import train\n"
+        "def variant(\n    run,\n):\n"
+        "    # First the secret\n"
+        "    return train.fine_round(run, train.find_environments(run, 5))\n"
+        "class Variant:\n"
+        "    def more(self, heads):\n"
+        "        return heads.grow(2)\n"
+        "def harmless():\n"
+        "    return 42\n",
+        "utf-8",
+    )
+    for number, hidden in ((4, True), (1, False)):
+        out = tmp_path / str(number)
+        python(root / "assignments" / "build.py", "--out", out, "--assignment", number)
+        text = read(out / "bai_min" / "newer.py")
+        assert [word in text for word in ("secret", "fine_round", "grow")] == [not hidden] * 3
+        assert "return 42" in text and "variant" in ast.dump(ast.parse(text))
 
-    ours, theirs = functions(ROOT), functions(built(tmp_path, "--assignment", 3))
-    assert {k for k in ours if ast.dump(ours[k]) != ast.dump(theirs[k])} == set(TASKS[3])
+
+def test_one_assignment_blanks_its_own_bodies_and_gives_the_rest(tmp_path):
+    ours, theirs = (
+        dict(functions(r / "bai_min")) for r in (ROOT, built(tmp_path, "--assignment", 3))
+    )
+    changed = {name for name in ours if ast.dump(ours[name]) != ast.dump(theirs[name])}
+    hidden = {name for name in theirs if "Withheld" in ast.dump(theirs[name])}
+    assert changed - hidden == set(TASKS[3])
+    assert hidden >= set(WITHHELD[3]) and not hidden & set(POINTS)
     for task in TASKS[3]:
+        assert ast.get_docstring(theirs[task]) and len(theirs[task].body) == 2
         assert ast.get_docstring(theirs[task]) == ast.get_docstring(ours[task])
         assert ast.dump(theirs[task].args) == ast.dump(ours[task].args)
     assert [path.name for path in tmp_path.glob("tests/test_*")] == ["test_a3.py"]
@@ -198,6 +231,26 @@ def test_the_labs_need_no_later_assignment_and_show_what_the_answers_say(starter
     smallest = re.findall(r"step +(?:300|3000),.*?: +(\d+) \( *(\d+)", lab(3))
     (early, share), (late, _) = (map(int, cell) for cell in smallest[:2])
     assert late < early and share > 80
+
+
+def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_path):
+    copy = shutil.copytree(starter, tmp_path / "copy")
+    for task, body in ALTERNATIVES.items():
+        replace_body(copy / "bai_min", task, body)
+    done = python("-m", "bai_min.train", "--out", "runs/mine", cwd=copy)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(read(copy / "runs" / "mine" / "metrics.json"))["scores"]
+    assert found["bai"]["ood"]["accuracy"] > found["naive"]["ood"]["accuracy"] + 0.15
+    assert (copy / "runs" / "mine" / "environments.md").exists()
+    done = python("lab4.py", "--max-train", 64, "--max-eval", 32, "--epochs", 1, cwd=copy)
+    assert (done.stdout.count(" fine "), done.stdout.count(" coarse ")) == (12, 9), done.stderr
+
+
+def test_the_instructors_page_answers_every_question_for_its_points():
+    pages = re.split(r"(?m)^### Assignment ", read(KIT / "README.md"))[1:]
+    for number, page in zip(TASKS, pages, strict=True):
+        asked = re.findall(r"(?m)^\d\. \(\d+\)", read(KIT / "handouts" / f"a{number}.md"))
+        assert re.findall(r"(?m)^\d\. \(\d+\)", page) == asked
 
 
 def test_the_handouts_state_the_graders_points():

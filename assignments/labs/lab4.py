@@ -1,0 +1,36 @@
+"""Assignment 4's experiment: your BAI on the toy, and three ablations of it, with three seeds."""
+
+import io
+from contextlib import redirect_stderr
+
+from bai_min import fit
+from bai_min.messages import run_command
+from bai_min.options import Parser
+
+SEEDS = (0, 1, 2)
+VARIANTS = {
+    "BAI, 5 then 2": {},
+    "random environments": {"stratifier": "random"},
+    "no penalty": {"penalty": 0},
+    "2 environments only": {"envs": 2},
+}
+
+
+def main():
+    parser = Parser("python lab4.py", __doc__, only="toy_rates max_train max_eval epochs")
+    shared = vars(parser.parse_args())
+    print("Accuracy after each stage, dev / ood. The reference is the naive model.")
+    for name, changes in VARIANTS.items():
+        print(name)
+        for seed in SEEDS:
+            with redirect_stderr(io.StringIO()):  # twelve runs' progress would bury the results
+                stages = fit(seed=seed, device="cpu", **shared, **changes).metrics["stages"]
+            cells = (
+                f"{stage['name']} {stage['accuracy']['dev']:.1%} / {stage['accuracy']['ood']:.1%}"
+                for stage in stages
+            )
+            print(f"  seed {seed}: {'   '.join(cells)}", flush=True)
+
+
+if __name__ == "__main__":
+    run_command(main)
