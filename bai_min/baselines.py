@@ -55,7 +55,8 @@ def bias_model(run: Run) -> Tensor:
     o, pairs = run.options, run.splits["train"]
     if o.bias == "unknown":  # a few rows teach only what is easy
         torch.manual_seed(o.seed)
-        rows = torch.randperm(len(pairs))[: 500 if o.task in ("fever", "qqp") else 2000]
+        few = min(500 if o.task in ("fever", "qqp") else 2000, len(pairs) // 10 + 1)
+        rows = torch.randperm(len(pairs))[:few]
         model = train(
             run, "bias", run.new_model(), cross_entropy, rows=rows, epochs=5, scored=False
         )
