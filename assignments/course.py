@@ -1,9 +1,11 @@
 """Which functions are assigned, for how many points, and how to replace their bodies."""
 
 import ast
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 KIT = Path(__file__).resolve().parent
 
@@ -38,17 +40,12 @@ TASKS: dict[int, dict[str, int]] = {
     },
     5: {},
 }
-# Blanked too, and worth no points, because they hold the core of a task in other words.
-WITHHELD = {
-    2: ["irm.relative_variance", "baselines.naive_heads"],
-    3: ["stratify.eiil_matrix", "stratify.kmeans"],
-}
-# What the tasks are put together from. Any other function that uses one of these is a variant of
-# a task, and is withheld without being listed: so a new method cannot give an answer away.
-PARTS = {
-    2: {"irmv1_penalty", "environment_risk", "head_variance"},
-    3: {"gumbel_softmax", "disagreement"},
-    4: {"invariance_loss", "fine_round", "coarse_round", "grow"},
+# Another function is blanked too, for no points, if its code matches: it then calls the parts that
+# a task is built from, or holds a task's key line. So a new module needs no entry here.
+GIVEAWAYS = {
+    2: r"irmv1_penalty|environment_risk|head_variance|weights\.mean|einsum\('bh,nkh",
+    3: r"gumbel_softmax|disagreement\(|maximize=True|\.T @ \w+ / ",
+    4: r"invariance_loss|fine_round|coarse_round|\.grow\(",
 }
 
 
@@ -56,19 +53,23 @@ def functions(package: Path) -> Iterator[tuple[str, ast.FunctionDef]]:
     """Every function and method of the package, named as the tasks are."""
     for path in sorted(package.glob("*.py")):
         for node in ast.parse(path.read_bytes()).body:
-            is_class = isinstance(node, ast.ClassDef)
-            prefix = f"{path.stem}.{node.name}" if is_class else path.stem
-            for child in node.body if is_class else [node]:
+            prefix, children = path.stem, [node]
+            if isinstance(node, ast.ClassDef):
+                prefix, children = f"{path.stem}.{node.name}", node.body
+            for child in children:
                 if isinstance(child, ast.FunctionDef):
                     yield f"{prefix}.{child.name}", child
 
 
 def withheld(package: Path, number: int) -> list[str]:
     """The functions that are nobody's task, and would give this assignment away."""
-    found = list(WITHHELD.get(number, []))
+    if number not in GIVEAWAYS:
+        return []
+    found = []
     for name, function in functions(package):
-        used = {getattr(n, "id", None) or getattr(n, "attr", None) for n in ast.walk(function)}
-        if used & PARTS.get(number, set()) and not any(name in TASKS[n] for n in TASKS):
+        body = function.body[1:] if ast.get_docstring(function) else function.body
+        is_task = any(name in tasks for tasks in TASKS.values())
+        if not is_task and re.search(GIVEAWAYS[number], "\n".join(map(ast.unparse, body))):
             found.append(name)
     return found
 
@@ -79,11 +80,11 @@ def file_of(task: str) -> str:
 
 def body_lines(source: str, task: str) -> tuple[slice, int]:
     """The lines of a function that follow its signature and docstring, and their indentation."""
-    node = ast.parse(source)
+    node: Any = ast.parse(source)
     for name in task.split(".")[1:]:
         named = [child for child in node.body if getattr(child, "name", None) == name]
         if not named:
-            raise LookupError(f"bai_min has no {task}. Mend the lists in {__file__}.")
+            raise LookupError(f"bai_min has no {task}. Mend TASKS in {__file__}.")
         node = named[-1]
     first, lines = node.body[0], source.split("\n")
     if ast.get_docstring(node):

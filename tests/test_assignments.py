@@ -16,7 +16,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "assignments"
 sys.path.append(str(KIT))
-from course import TASKS, WITHHELD, body_lines, file_of, functions, replace_body  # noqa: E402
+from course import TASKS, body_lines, file_of, functions, replace_body  # noqa: E402
 from grade import grade, grade_task  # noqa: E402
 
 POINTS = {task: points for tasks in TASKS.values() for task, points in tasks.items()}
@@ -159,7 +159,7 @@ def test_no_solution_is_in_the_copy(starter):
         lines = [line.strip() for line in source.split("\n")[body_lines(source, task)[0]]]
         for path, text in files.items():
             shown = sum(len(line) for line in lines if line in text)
-            assert shown < sum(map(len, lines)) / 2, f"{path} gives {task} away: see WITHHELD."
+            assert shown < sum(map(len, lines)) / 2, f"{path} gives {task} away: see GIVEAWAYS."
     code = "\n".join(text for path, text in files.items() if path.parent.name == "bai_min")
     for telltale in ("weights.mean", "bh,nkh", "maximize=True", "create_graph", ".T @ points"):
         assert telltale not in code
@@ -196,7 +196,7 @@ def test_one_assignment_blanks_its_own_bodies_and_gives_the_rest(tmp_path):
     changed = {name for name in ours if ast.dump(ours[name]) != ast.dump(theirs[name])}
     hidden = {name for name in theirs if "Withheld" in ast.dump(theirs[name])}
     assert changed - hidden == set(TASKS[3])
-    assert hidden >= set(WITHHELD[3]) and not hidden & set(POINTS)
+    assert "stratify.eiil_matrix" in hidden and not hidden & set(POINTS)
     for task in TASKS[3]:
         assert ast.get_docstring(theirs[task]) and len(theirs[task].body) == 2
         assert ast.get_docstring(theirs[task]) == ast.get_docstring(ours[task])
@@ -242,7 +242,8 @@ def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_
     found = json.loads(read(copy / "runs" / "mine" / "metrics.json"))["scores"]
     assert found["bai"]["ood"]["accuracy"] > found["naive"]["ood"]["accuracy"] + 0.15
     assert (copy / "runs" / "mine" / "environments.md").exists()
-    done = python("lab4.py", "--max-train", 64, "--max-eval", 32, "--epochs", 1, cwd=copy)
+    tiny = "--toy-rates 0.9 0.9 --max-train 64 --max-eval 32 --epochs 1"
+    done = python("lab4.py", *tiny.split(), cwd=copy)
     assert (done.stdout.count(" fine "), done.stdout.count(" coarse ")) == (12, 9), done.stderr
 
 
