@@ -174,6 +174,7 @@ class Batch:
     labels: Tensor  # (B,)
     rows: Tensor  # (B,) places in the training set, to look up anything that is kept per row
     whole: Tensor  # the rows of the whole batch
+    step: int  # within the stage
     progress: float  # from 0 to 1 over the stage
 
 

@@ -158,7 +158,7 @@ def _describe(name: str, given: dict[str, Any], args: Any, folder: Path, title: 
 
 
 def _stem(folder: Path, name: str, o: Options, *more: Any) -> Path:
-    return folder / f"{name}-{o.task or 'files'}-{digest(o.essentials(), o.train, o.dev, o.ood, more)}"
+    return folder / f"{name}-{o.task or 'files'}-{digest(o.settings(), o.train, o.dev, o.ood, more)}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

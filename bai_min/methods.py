@@ -6,12 +6,14 @@ from . import baselines
 from .devices import processes
 from .irm import Model
 from .messages import InputError, warn
+from .plus import bai_plus
 from .run import Run
 from .train import bai, naive
 
 METHODS: dict[str, Callable[[Run], Model]] = {
     "bai": bai,
     "naive": naive,
+    "bai-plus": bai_plus,
     "reweight": baselines.reweight,
     "poe": baselines.poe,
     "learned-mixin": baselines.learned_mixin,
@@ -28,6 +30,7 @@ WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
 _WHOLE_BATCHES = ("forgettable", "eiil", "group-dro")
 # Rough costs in naive runs, for the estimate of the time. The others cost a little over one.
 _PASSES = {"naive": 1.0, "bai": 2.3, "conf-reg": 2.4, "eiil": 2.2, "group-dro": 2.2, "jtt": 1.7}
+_PASSES["bai-plus"] = 1.5
 
 
 def passes(method: str) -> float:

@@ -57,6 +57,9 @@ class Options:
     head_init: str = _option(_FROM_PRESET, "where a round's heads start", "mean", "random")
     partitions: str | None = _option(None, "a finished run whose partitions to use")
     bias: str = _option("unknown", "the bias model of reweight, poe, learned-mixin and conf-reg", "known", "unknown")
+    probe_steps: int = _option(64, "steps that bai-plus gives a shortcut to show itself", within=_COUNT)
+    dynamic: bool = _option(False, "bai-plus without probes: one run, and at most one shortcut")
+    sharpness: float = _option(0.9, "how clean a split bai-plus takes for a shortcut", within=(0, 1))
 
     model: str = _option(_FROM_PRESET, "a Hugging Face encoder's name or folder, or toy")
     epochs: int = _option(_FROM_PRESET, "passes over the data in each stage", within=_COUNT)
@@ -121,6 +124,11 @@ class Options:
     def essentials(self) -> dict[str, Any]:
         """The options that decide the result."""
         return {name: value for name, value in asdict(self).items() if name not in _INCIDENTAL}
+
+    def settings(self) -> dict[str, Any]:
+        """The essentials that are not at a fixed default. A new option leaves them as they are."""
+        defaults = {option.name: option.default for option in fields(self)}
+        return {name: value for name, value in self.essentials().items() if value != defaults[name]}
 
 
 def flag(name: str) -> str:

@@ -26,7 +26,7 @@ def _pick(options: Options, names: str) -> list[Any]:
 def _stage_key(stage: str, o: Options, finder: str) -> str:
     """A stage's name, and what it depends on beside the data and the training options."""
     partition = [finder, o.partitions, *_pick(o, "stratifier stratify_steps membership")]
-    depends: list[Any] = [o.essentials(), finder]
+    depends: list[Any] = [o.settings(), finder]
     if stage == "reference":
         depends = []
     elif stage == "bias":
@@ -63,9 +63,9 @@ class Runner:
 
         With `finder`, it uses the partitions that a run with those options finds.
         """
-        found_by = digest(finder.essentials()) if finder else ""
+        found_by = digest(finder.settings()) if finder else ""
         run = self.start(o, found_by)
-        key = digest(o.essentials(), o.partitions, run.data, found_by)
+        key = digest(o.settings(), o.partitions, run.data, found_by)
         path = self.folder / "results" / f"{o.method}-seed{o.seed}-{key}.json"
         if not path.exists():
             check_method(run)

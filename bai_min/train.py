@@ -145,7 +145,7 @@ def train(
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         for i in range(o.accumulate):
             part, share = my_share(whole, i, o.accumulate)
-            batch = Batch(inputs["train"][part], run.labels[part], part, whole, step / steps)
+            batch = Batch(inputs["train"][part], run.labels[part], part, whole, step, step / steps)
             with torch.autocast(run.device.type, torch.bfloat16, enabled=run.mixed):
                 value = objective(to_device(batch, run.device))
             (share * value).backward()
