@@ -20,7 +20,7 @@ from .tables import printable
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 _METHODS = {"naive": "#D55E00", "bai": "#0072B2", "bai-plus": "#009E73"}
-_METHODS |= {"moved threshold": "#E69F00", "ceiling": "#000000"}
+_METHODS |= {"moved threshold": "#E69F00", "erm": "#D55E00", "irmv1": "#000000", "irmv2": "#0072B2"}
 _COUNTS = "label (above each bar: its rows)"
 _MARKERS = "os^Dv<>"
 _SERIES = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")  # for what is not a method
@@ -115,6 +115,12 @@ def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
     return figure
 
 
+def _label_names(*splits: Pairs) -> list[str]:
+    """Entailment comes first, so that it has one colour in every task and rests on the axis."""
+    names = {label for pairs in splits for label in pairs.labels}
+    return sorted(names, key=lambda name: (name != "entailment", name))
+
+
 def _label_shares(ax: Any, pairs: Pairs, bins: Tensor, names: Sequence[str]) -> None:
     """Stacked bars of the labels' shares in each of five bins, with each bin's rows on top."""
     counts = torch.zeros(len(names), 5)
@@ -127,7 +133,7 @@ def _label_shares(ax: Any, pairs: Pairs, bins: Tensor, names: Sequence[str]) -> 
         ax.bar(range(5), shares[k], **style)
     for x, rows in enumerate(counts.sum(0).tolist()):
         count = f"{rows:.0f}" if rows < 1000 else f"{rows / 1000:.{int(rows < 9950)}f}k"
-        ax.text(x, 101, count, ha="center", va="bottom", fontsize=7)
+        ax.text(x, 101, count if rows else "", ha="center", va="bottom", fontsize=7)
     ax.set(ylim=(0, 112), yticks=[0, 50, 100])
 
 
@@ -145,7 +151,7 @@ def _binned(pairs: Pairs) -> tuple[Tensor, list[str], str]:
 def label_by_overlap(splits: Mapping[str, Pairs]) -> Figure:
     """The paper's Figure 1: the labels' shares against lexical overlap, in each split."""
     figure, axes = panels(len(splits), height=3.1)
-    names = sorted({label for pairs in splits.values() for label in pairs.labels})
+    names = _label_names(*splits.values())
     for ax, (split, pairs) in zip(axes, splits.items(), strict=True):
         bins, ticks, title = _binned(pairs)
         _label_shares(ax, pairs, bins, names)
@@ -159,7 +165,7 @@ def environments(pairs: Pairs, envs: Sequence[Tensor]) -> Figure:
     """The paper's Figure 5: Figure 1 within each environment, a row for each partition (D,)."""
     columns = min(max(int(env.max()) + 1 for env in envs), 10)
     figure, axes = panels(columns, len(envs), width=max(2.1, 5 / columns), height=2.6)
-    (bins, ticks, title), names = _binned(pairs), sorted(set(pairs.labels))
+    (bins, ticks, title), names = _binned(pairs), _label_names(pairs)
     for i, ax in enumerate(axes):
         env, e = envs[i // columns], i % columns
         if e > env.max():
@@ -174,9 +180,9 @@ def environments(pairs: Pairs, envs: Sequence[Tensor]) -> Figure:
     return figure
 
 
-def _legend(figure: Figure, ax: Any, title: str = "") -> None:
-    handles, names = ax.get_legend_handles_labels()
-    figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False, title=title)
+def _legend(figure: Figure, ax: Any, title: str = "", ncols: int = 4) -> None:
+    entries = ax.get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=ncols, frameon=False, title=title)
 
 
 def histograms(groups: Mapping[str, Mapping[str, Tensor]], xlabel: str) -> Figure:
@@ -209,14 +215,13 @@ def matrices(named: Mapping[str, Tensor], ylabel: str) -> Figure:
 def boundaries(
     data: Mapping[str, tuple[Tensor, Tensor]], models: Mapping[str, Callable[[Tensor], Tensor]]
 ) -> Figure:
-    """A panel for each {title: (points (D, 2), labels)}, and the line where each model's two
-    logits are equal."""
+    """A panel for each {title: (points (D, 2), labels)}, with each model's decision boundary."""
     figure, axes = panels(len(data), width=2.9, height=3.3)
     side = torch.linspace(-5, 5, 60)
     grid = torch.cartesian_prod(side, side)
     for ax, (title, (points, labels)) in zip(axes, data.items(), strict=True):
-        for k, (marker, own) in enumerate([("x", "#999999"), ("o", "#56B4E9")]):
-            ax.scatter(*points[labels == k][:120].T, 10, own, marker=marker, label=f"class {k}")
+        for k, (marker, own) in enumerate([("x", "#999999"), ("o", "#9CD3F0")]):
+            ax.scatter(*points[labels == k][:80].T, 10, own, marker=marker, label=f"class {k}")
         for i, (name, model) in enumerate(models.items()):
             gap = model(grid).detach().diff().view(60, 60).T
             own = _METHODS.get(name.lower(), _SERIES[i % 5])
@@ -224,7 +229,7 @@ def boundaries(
             ax.contour(side, side, gap, [0], colors=own, linestyles=dashes, linewidths=2)
             ax.plot([], color=own, linestyle=dashes, linewidth=2, label=name)
         ax.set(title=title, xlabel="cue", ylabel="shortcut", xlim=(-5, 5), ylim=(-5, 5))
-    _legend(figure, axes[0])
+    _legend(figure, axes[0], ncols=5)
     return figure
 
 

@@ -1,9 +1,20 @@
 """Run the notebooks from a fresh kernel, and save them with clean outputs.
 
-python notebooks/refresh.py [NAME ...]    where a name may be a beginning, such as 03
+    python notebooks/refresh.py        all of them
+    python notebooks/refresh.py 03     those whose names begin so
+
+tests/test_notebooks.py holds every 0*.ipynb here to these conventions:
+
+- The first cell says "You will learn", the "Time", and how to start on "Colab".
+- The last code cell asserts the lesson's claims, and the last cell is "## Exercises".
+- A long lesson makes itself smaller when the environment variable BAI_QUICK is set.
+- A lesson on real data names each task in its code, in double quotes, and reads it from BAI_DATA.
+- The saved outputs have none of the `faults` below.
 """
 
 import argparse
+import base64
+import io
 import os
 import re
 import sys
@@ -12,8 +23,11 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+from PIL import Image
 
 FOLDER = Path(__file__).resolve().parent
+NOTEBOOKS = sorted(FOLDER.glob("0*.ipynb"))
 _PROGRESS = re.compile(r"^.*: [\d,]+ of [\d,]+.* left\n|^Downloading .*\n", re.MULTILINE)
 _PATH = re.compile(r"(?<![\w/.:<])/[\w.-]+/[\w.-]+|\b[A-Z]:\\\w")
 
@@ -42,13 +56,23 @@ def execute(path: Path, quick: bool = False) -> nbformat.NotebookNode:
                 output.text = _PROGRESS.sub("", output.text)
                 for place, name in private.items():
                     output.text = output.text.replace(place + os.sep, f"{name}/")
+            elif "image/png" in output.get("data", {}):
+                output.data["image/png"] = _smaller(output.data["image/png"])
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
     return notebook
 
 
+def _smaller(png: str) -> str:
+    """A base64 PNG with a palette of 128 colours, in about a third of the bytes."""
+    picture = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
+    picture = picture.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    picture.save(file := io.BytesIO(), "png", optimize=True)
+    return base64.b64encode(file.getvalue()).decode()
+
+
 def faults(notebook: nbformat.NotebookNode) -> list[str]:
-    """What should not be committed: errors, warnings, debris, paths, and cells run out of order."""
+    """What should not be committed: errors, warnings, debris, paths, cells out of order, bulk."""
     found = []
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for number, cell in enumerate(cells, start=1):
@@ -63,9 +87,10 @@ def faults(notebook: nbformat.NotebookNode) -> list[str]:
                 "a warning": output.get("name") == "stderr" or re.search("[Ww]arning:", text),
                 "a progress bar": re.search(r"\r|\x1b|it/s", text) or _PROGRESS.search(text),
                 "a path of this machine": _PATH.search(text),
-                "a picture of over 100 kB": len(data.get("image/png", "")) * 3 / 4 > 100_000,
             }
             found += [f"cell {number} shows {fault}" for fault, seen in checks.items() if seen]
+    if len(nbformat.writes(notebook).encode()) > 200_000:
+        found.append("it is larger than 200 kB")
     return found
 
 
@@ -74,14 +99,18 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="notebooks, or their beginnings (default: all)")
     paths: list[Path] = []
     for name in parser.parse_args().names or [""]:
-        matches = [p for p in sorted(FOLDER.glob("*.ipynb")) if p.name.startswith(Path(name).name)]
+        matches = [path for path in NOTEBOOKS if path.name.startswith(Path(name).name)]
         if not matches:
             parser.error(f"no notebook in {FOLDER} begins with {name!r}")
         paths += matches
     problems = []
     for path in paths:
         print(f"Running {path.name}", flush=True)
-        notebook = execute(path)
+        try:
+            notebook = execute(path)
+        except CellExecutionError as error:
+            problems.append(f"{path.name} failed, and is left as it was. {error}")
+            continue
         nbformat.write(notebook, path)
         problems += [f"{path.name}: {fault}" for fault in faults(notebook)]
     sys.exit("\n".join(problems) or None)
