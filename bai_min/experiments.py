@@ -73,7 +73,10 @@ def rows_of(name: str, o: Options, has_genre: bool, second: dict[str, Any]) -> R
     rows = _methods("unknown") | {"bai-plus": {"method": "bai-plus"}}
     rows["bai-plus, dynamic"] = {"method": "bai-plus", "dynamic": True}
     if o.plant:  # the ceiling: the same rows, with shortcuts that are right by chance
-        rows["ceiling"] = {"method": "naive", "plant": [1 / (3 if o.task == "mnli" else 2)] * len(o.plant)}
+        rows["ceiling"] = {
+            "method": "naive",
+            "plant": [1 / (3 if o.task == "mnli" else 2)] * len(o.plant),
+        }
     elif o.task == "toy":
         rows["ceiling"] = {"method": "naive", "toy_rates": [0.5] * len(o.toy_rates)}
     return rows
@@ -118,12 +121,16 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
         progress.update(done)
 
     task = "" if base.plant else base.task or ""
-    published = {row: by_task[task] for row, by_task in _PAPER.get(name, {}).items() if task in by_task}
+    published = {
+        row: by_task[task] for row, by_task in _PAPER.get(name, {}).items() if task in by_task
+    }
     text = findings.markdown(title, results, published, cost=name == "shortcuts")
     stem = _stem(folder, name, base, seeds, list(rows), second)
     write_text(stem.with_suffix(".md"), text + "\n")
     write_json(stem.with_suffix(".json"), {"experiment": name, "seeds": seeds, "rows": results})
-    plots.save(findings.figure(results, published, curve=name == "figure4"), stem.with_suffix(".png"))
+    plots.save(
+        findings.figure(results, published, curve=name == "figure4"), stem.with_suffix(".png")
+    )
     note(f"Wrote {stem}.md, .json and .png")
     return text
 
@@ -158,7 +165,9 @@ def _describe(name: str, given: dict[str, Any], args: Any, folder: Path, title: 
 
 
 def _stem(folder: Path, name: str, o: Options, *more: Any) -> Path:
-    return folder / f"{name}-{o.task or 'files'}-{digest(o.settings(), o.train, o.dev, o.ood, more)}"
+    return (
+        folder / f"{name}-{o.task or 'files'}-{digest(o.settings(), o.train, o.dev, o.ood, more)}"
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -180,7 +189,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name in args.names:
             settings = {name: given}
             if name == "shortcuts" and not ({"plant", "toy_rates", "train"} & set(given)):
-                chosen = {k: s for k, s in _SCENARIOS.items() if given.get("task", s["task"]) == s["task"]}
+                chosen = {
+                    k: s for k, s in _SCENARIOS.items() if given.get("task", s["task"]) == s["task"]
+                }
                 settings = {f"{name}: {k}": given | s for k, s in chosen.items()} or settings
             for title, options in settings.items():
                 make = _describe if name in ("figure1", "figure5") else _compare

@@ -17,7 +17,9 @@ Results = Mapping[str, Sequence[dict[str, Any]]]  # each row's metrics, one for 
 Published = Mapping[str, tuple[float, float]]
 
 
-def _values(runs: Sequence[dict[str, Any]], split: str, key: str = "accuracy", of: str = "") -> list[float]:
+def _values(
+    runs: Sequence[dict[str, Any]], split: str, key: str = "accuracy", of: str = ""
+) -> list[float]:
     """One score in percent for each seed that has it, of the row's own method or `of` another."""
     models = [run["scores"].get(of or run["config"]["method"], {}) for run in runs]
     return [100 * model[split][key] for model in models if key in model.get(split, {})]
@@ -29,7 +31,9 @@ def _spread(values: Sequence[float]) -> str:
     return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
 
 
-def gap_closed(method: Sequence[float], naive: Sequence[float], ceiling: Sequence[float]) -> list[float]:
+def gap_closed(
+    method: Sequence[float], naive: Sequence[float], ceiling: Sequence[float]
+) -> list[float]:
     """For each seed, the method's gain over naive training, in percent of the ceiling's mean gain."""
     gap = statistics.mean(ceiling) - statistics.mean(naive)
     return [100 * (a - b) / gap for a, b in zip(method, naive, strict=True)] if gap > 0 else []
@@ -49,10 +53,14 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
         ends = [_values(results[row], ood) for row in ("naive", "ceiling")]
         columns["worst group"] = lambda runs: _values(runs, ood, "worst_group")
         columns["gap closed, %"] = lambda runs: gap_closed(_values(runs, ood), *ends)
-    cells = {k: [_spread(column(runs)) for runs in results.values()] for k, column in columns.items()}
+    cells = {
+        k: [_spread(column(runs)) for runs in results.values()] for k, column in columns.items()
+    }
     if cost:
         cells["cost"] = [f"{runs[0]['cost']:.2f}" for runs in results.values()]
-    cells[f"paper's dev / {name}"] = [" / ".join(map(str, published.get(row, ()))) for row in results]
+    cells[f"paper's dev / {name}"] = [
+        " / ".join(map(str, published.get(row, ()))) for row in results
+    ]
     cells = {heading: column for heading, column in cells.items() if any(column)}
     majority = {literal(k): _spread(_values(first, k, "majority")) for k in ("dev", ood)}
     rows = [["majority class", *(majority.get(heading, "") for heading in cells)]]
@@ -61,7 +69,10 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
     selects = {runs[0]["config"]["select"] for runs in results.values()}
     rule = "Selection: as each row says; select ood is an oracle."
     planted = f", planted at {' and '.join(map(str, config['plant']))}" if config["plant"] else ""
-    sizes = ", ".join(f"{literal(k)} {first[0]['data'][k]['rows']:,}" for k in dict.fromkeys(("train", "dev", ood)))
+    sizes = ", ".join(
+        f"{literal(k)} {first[0]['data'][k]['rows']:,}"
+        for k in dict.fromkeys(("train", "dev", ood))
+    )
     caption = [
         f"**{title}** ({config['task'] or literal(config['train'])}{planted}; {literal(config['model'])};",
         f"{sizes} rows; mean ± s.d. of {len(first)} seed{'s' * (len(first) > 1)}).",
@@ -78,7 +89,9 @@ def figure(results: Results, published: Published, curve: bool = False) -> Figur
     picture, axes = plots.panels(len(splits), height=3 if curve else 1.4 + 0.25 * len(results))
     for k, (ax, split) in enumerate(zip(axes, splits, strict=True)):
 
-        def draw(places: Sequence[float], values: Sequence[float], ax: Any = ax, **style: Any) -> None:
+        def draw(
+            places: Sequence[float], values: Sequence[float], ax: Any = ax, **style: Any
+        ) -> None:
             ax.plot(*((places, values) if curve else (values, places)), **style)
 
         scores, places = [_values(runs, split) for runs in results.values()], range(len(results))
@@ -88,9 +101,21 @@ def figure(results: Results, published: Published, curve: bool = False) -> Figur
         ours["linestyle"] = "solid" if curve else "none"
         draw(places, list(map(statistics.mean, scores)), marker="o", label="mean", **ours)
         if theirs := [(i, published[row][k]) for i, row in enumerate(results) if row in published]:
-            draw(*zip(*theirs, strict=True), color="black", marker="x", linestyle="none", label="the paper's")
+            draw(
+                *zip(*theirs, strict=True),
+                color="black",
+                marker="x",
+                linestyle="none",
+                label="the paper's",
+            )
         majority = statistics.mean(_values(first, split, "majority"))
-        draw([-0.5, len(results) - 0.5], [majority] * 2, color="grey", linestyle="dashed", label="majority class")
+        draw(
+            [-0.5, len(results) - 0.5],
+            [majority] * 2,
+            color="grey",
+            linestyle="dashed",
+            label="majority class",
+        )
         label = f"accuracy on {plots.plain(split)} (%)"
         if curve:
             ax.set(xticks=places, xticklabels=results, xlabel="environments", ylabel=label)
@@ -98,7 +123,9 @@ def figure(results: Results, published: Published, curve: bool = False) -> Figur
             ax.set(yticks=places, yticklabels=[] if k else results, xlabel=label)
             ax.invert_yaxis()
             ax.grid(axis="y", alpha=0.3)
-    picture.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    picture.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
     return picture
 
 

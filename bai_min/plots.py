@@ -4,6 +4,7 @@ import inspect
 import io
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -123,10 +124,8 @@ def _label_names(*splits: Pairs) -> list[str]:
 
 def _label_shares(ax: Any, pairs: Pairs, bins: Tensor, names: Sequence[str]) -> None:
     """Stacked bars of the labels' shares in each of five bins, with each bin's rows on top."""
-    counts = torch.zeros(len(names), 5)
-    index = {name: k for k, name in enumerate(names)}
-    labels = torch.tensor([index[label] for label in pairs.labels], dtype=torch.long)
-    counts.index_put_((labels, bins), torch.ones(len(bins)), accumulate=True)
+    cells = Counter(zip(pairs.labels, bins.tolist(), strict=True))
+    counts = torch.tensor([[cells[name, b] for b in range(5)] for name in names])
     shares = 100 * counts / counts.sum(0).clamp(min=1)
     for k, name in enumerate(names[:20]):
         style = dict(color=PALETTE[k % 7], label=plain(name), bottom=shares[:k].sum(0))

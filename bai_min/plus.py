@@ -42,7 +42,9 @@ def bai_plus(run: Run) -> Model:
 def peel(run: Run) -> list[dict[str, Tensor]]:
     """Each split's cells by the first shortcut, by the first two, and so on while there are any."""
     o, found = run.options, []
-    cells = {split: torch.zeros(len(pairs), dtype=torch.long) for split, pairs in run.splits.items()}
+    cells = {
+        split: torch.zeros(len(pairs), dtype=torch.long) for split, pairs in run.splits.items()
+    }
     for depth in range(1, _MOST_SHORTCUTS + 1):
         # In these rows the shortcuts so far are useless, so a probe learns the next easiest thing.
         rows = balanced_rows(run, cells["train"], _SAMPLE + o.probe_steps * o.batch_size)
@@ -57,13 +59,17 @@ def peel(run: Run) -> list[dict[str, Tensor]]:
 
 
 def adjusted(run: Run, name: str, cell: Tensor) -> Model:
-    """Train a fresh model with each row's `offsets` added to its logits. It predicts without."""
-    offset = offsets(cell, run.labels, len(run.classes)).to(run.device)
+    """Train a fresh model to which the cells say nothing of the label."""
+    # Half is undone by drawing rare rows more often, which spends the steps where there is most
+    # to learn. The other half is added to the logits, which repeats no row.
+    half = offsets(cell, run.labels, len(run.classes)) / 2
+    rows = draw(run, (-half).exp(), run.options.epochs * len(cell))
+    half = half.to(run.device)
 
     def loss(model: Model, batch: Batch) -> Tensor:
-        return F.cross_entropy(model(batch.inputs) + offset[batch.rows], batch.labels)
+        return F.cross_entropy(model(batch.inputs) + half[batch.rows], batch.labels)
 
-    return train(run, name, run.new_model(), loss, membership=partition(cell))
+    return train(run, name, run.new_model(), loss, rows=rows, epochs=1, membership=partition(cell))
 
 
 def dynamic(run: Run) -> Model:
@@ -98,11 +104,18 @@ def offsets(cell: Tensor, labels: Tensor, classes: int) -> Tensor:
     return (label_shares(cell, labels, classes) / prior).log()
 
 
-def balanced_rows(run: Run, cell: Tensor, count: int) -> Tensor:
-    """Training rows, drawn so that within a cell every label is as likely as any other."""
-    share = label_shares(cell, run.labels, len(run.classes)).gather(1, run.labels[:, None])[:, 0]
+def draw(run: Run, weights: Tensor, count: int) -> Tensor:
+    """Training rows in a random order, each about as often as weights (D, K) says of its label."""
     generator = torch.Generator().manual_seed(run.options.seed)
-    return (1 / share).multinomial(count, replacement=True, generator=generator)
+    order = torch.randperm(len(weights), generator=generator)
+    ends = weights[order, run.labels[order]].double().cumsum(0)
+    rows = order[torch.searchsorted(ends, (torch.arange(count).double() + 0.5) * ends[-1] / count)]
+    return rows[torch.randperm(count, generator=generator)]
+
+
+def balanced_rows(run: Run, cell: Tensor, count: int) -> Tensor:
+    """Training rows in which every label is as likely as any other, within each cell."""
+    return draw(run, 1 / label_shares(cell, run.labels, len(run.classes)), count)
 
 
 def takes_a_shortcut(run: Run, model: Model, rows: Tensor) -> bool:
@@ -117,7 +130,9 @@ def sharpness(logits: Tensor) -> float:
     """The share of the logits' variance that their argmax explains: 1 if they take K values."""
     logits = logits - logits.mean(1, keepdim=True)
     total = (logits - logits.mean(0)).square().sum()
-    return float((total - _within(logits, logits.argmax(1)).square().sum()) / total.clamp(min=1e-12))
+    return float(
+        (total - _within(logits, logits.argmax(1)).square().sum()) / total.clamp(min=1e-12)
+    )
 
 
 def evidence(logits: Tensor, labels: Tensor, cell: Tensor) -> float:

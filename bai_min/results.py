@@ -183,4 +183,6 @@ def open_run(folder: str | Path) -> Result:
         stage, split = key.split("/", 1)
         logits.setdefault(stage, {})[split] = value
     reference = read_tensors(folder / "reference.safetensors")["logits"]
-    return Result(metrics, logits, reference, read_partitions(folder), folder)
+    found = read_partitions(folder)
+    partitions = {n: found[n] for n in (*metrics["config"]["envs"], *found) if n in found}
+    return Result(metrics, logits, reference, partitions, folder)

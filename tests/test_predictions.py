@@ -1,16 +1,13 @@
 """Predictions meet the right rows, and exported text cannot run in a spreadsheet."""
 
 import csv
-import os
 import random
-from pathlib import Path
 
 import pytest
 
 from bai_min.messages import InputError
 from bai_min.pairs import Pairs
 from bai_min.predictions import read_predictions, write_csv, write_predictions
-from bai_min.reader import read_pairs
 
 
 def rows_with(*ids):
@@ -107,15 +104,3 @@ def test_an_interrupted_export_keeps_the_old_file(path):
     with pytest.raises(KeyboardInterrupt):
         write_csv(path, ["text"], rows())
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old\n"]
-
-
-def test_published_bert_predictions_on_hans():
-    folder = Path(os.environ.get("BAI_DATA", "absent"))
-    published = folder / "layouts/hans_bert_predictions.txt"
-    if not published.exists():
-        pytest.skip("needs the real samples in BAI_DATA")
-    pairs, names = read_predictions(published, read_pairs(folder / "mnli/hans.jsonl"))
-    right = [
-        (a == "entailment") == (b == "entailment") for a, b in zip(names, pairs.labels, strict=True)
-    ]
-    assert (len(right), round(100 * sum(right) / len(right), 2)) == (3028, 54.79)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import subprocess
 import sys
 from collections import Counter
@@ -236,11 +235,9 @@ def test_reading_needs_neither_torch_nor_a_default_encoding(tmp_path):
     subprocess.run([sys.executable, *strict, "-c", code, path], check=True, capture_output=True)
 
 
-@pytest.mark.skipif("BAI_DATA" not in os.environ, reason="needs the real data in BAI_DATA")
-def test_real_test_sets_have_their_published_sizes():
-    folder = Path(os.environ["BAI_DATA"])
-    paws = read_pairs(folder / "qqp/paws.tsv", QQP)
+def test_real_test_sets_have_their_published_sizes(real):
+    paws = read_pairs(real("qqp/paws.tsv"), QQP)
     assert Counter(paws.labels) == {"not_duplicate": 486, "duplicate": 191}
     assert not any(text.startswith(("b'", 'b"')) for text in paws.text_a + paws.text_b)
-    assert len(read_pairs(folder / "mnli/dev.jsonl", MNLI)) == 9815
-    assert len(read_pairs(folder / "fever/symmetric.jsonl", FEVER)) == 712
+    assert len(read_pairs(real("mnli/dev.jsonl"), MNLI)) == 9815
+    assert len(read_pairs(real("fever/symmetric.jsonl"), FEVER)) == 712

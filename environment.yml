@@ -1,0 +1,14 @@
+name: bai_min
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pytorch>=2.6
+  - transformers>=5.0
+  - matplotlib-base>=3.8
+  - jupyter
+  - pytest
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,68 @@
+"""The experiments give what separate runs would, with less work."""
+
+import json
+import statistics
+
+import pytest
+from pytest import approx
+
+from bai_min import Options, experiments, findings, fit, paper, stage
+from bai_min.runner import Runner
+
+QUICK = dict(max_train=120, max_eval=60, epochs=1, stratify_steps=10, probe_steps=8)
+FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The names of the stages that take a first step."""
+    names, after_step = [], stage.Stage.after_step
+
+    def spy(self):
+        names.extend([self.name] * (self.state["step"] == 0 and self.name != "trial"))
+        after_step(self)
+
+    monkeypatch.setattr(stage.Stage, "after_step", spy)
+    return names
+
+
+@pytest.mark.parametrize("name", experiments.NAMES)
+def test_each_experiment_writes_a_table_json_and_a_plot(command, tmp_path, tiny_bert, name):
+    more = {"table5": ["--second-model", tiny_bert], "shortcuts": ["--task", "toy"]}.get(name, [])
+    status, out, err = command(experiments.main, name, *FLAGS, *more, "--out", "x")
+    assert status == 0 and "about" in err and "| ---" in out
+    assert {path.suffix for path in tmp_path.glob(f"x/{name}-*")} == {".md", ".json", ".png"}
+    if name not in ("figure1", "figure5"):
+        assert all(words in out for words in ("Selection", "majority", "AUC", "moved threshold"))
+
+
+def test_sharing_stages_changes_no_result(tmp_path):
+    runner, base = Runner(tmp_path), Options(**QUICK)
+    for name in ("table1", "table2", "table3", "table4", "readings"):
+        for row, own in experiments.rows_of(name, base, True, {}).items():
+            options = QUICK | own
+            shared, alone = runner.result(Options(**options)), fit(**options).metrics
+            method = alone["config"]["method"]
+            assert shared["scores"][method] == alone["scores"][method], (name, row)
+
+
+def test_common_stages_run_once_and_finished_runs_never_again(command, trained, tmp_path):
+    _, first, _ = command(experiments.main, "table4", *FLAGS, "--seeds", 2, "--out", "x")
+    assert (trained.count("reference"), trained.count("fine")) == (2, 4)
+    trained.clear()
+    assert command(experiments.main, "table4", *FLAGS, "--seeds", 2, "--out", "x")[1] == first
+    assert not trained
+    runs = json.loads(next(tmp_path.glob("x/table4-*.json")).read_bytes())["rows"]["5 then 2"]
+    ood = [100 * run["accuracy"]["ood"] for run in runs]
+    assert f"{statistics.mean(ood):.1f} ± {statistics.stdev(ood):.1f}" in first.splitlines()[-2]
+
+
+def test_the_papers_rows_are_rows_of_ours():
+    for number in range(1, 6):
+        ours = experiments.rows_of(f"table{number}", Options(), True, {})
+        assert set(getattr(paper, f"TABLE{number}")) <= set(ours)
+
+
+def test_the_share_of_the_gap():
+    assert findings.gap_closed([60, 72], [50, 52], [70, 72]) == approx([50, 100])
+    assert findings.gap_closed([60], [50], [49]) == []

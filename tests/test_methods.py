@@ -1,0 +1,159 @@
+"""The baselines' and bai-plus's formulas on cases worked by hand, and every method as a whole."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from pytest import approx
+from torch import tensor
+from torch.testing import assert_close
+
+from bai_min import METHODS, InputError, Options, Pairs, baselines, fit, plus, toy
+from bai_min.methods import WITH_BIAS
+from bai_min.overlap import overlap_features
+from bai_min.run import Run
+
+# Two rows of class 0. The model gives them 1/2 and 3/4, and the bias model 4/5 and 1/5.
+LOGITS, LABELS = tensor([[0.5, 0.5], [0.75, 0.25]]).log(), tensor([0, 0])
+BIAS = tensor([[0.8, 0.2], [0.2, 0.8]]).log()
+ln = math.log
+
+
+def test_reweighting():
+    weight = baselines.doubt(BIAS, LABELS)
+    loss = baselines.weighted_loss(LOGITS, LABELS, weight / weight.mean())
+    assert loss.item() == approx(0.2 * ln(2) + 0.8 * ln(4 / 3))
+
+
+def test_product_of_experts():
+    # The products are 0.4 : 0.1 and 0.15 : 0.2.
+    assert baselines.product_loss(LOGITS, LABELS, BIAS).item() == approx(-ln(4 / 5 * 3 / 7) / 2)
+
+
+def test_learned_mixin():
+    # A gate of 1/2 turns odds of 4 : 1 into 2 : 1, and the products into 2 : 1 and 3 : 2.
+    gate = torch.full((2, 1), ln(math.exp(0.5) - 1))
+    entropy = ln(3) - 2 / 3 * ln(2)
+    loss = baselines.mixin_loss(LOGITS, LABELS, BIAS, gate, weight=0.1)
+    assert loss.item() == approx(-ln(2 / 3 * 3 / 5) / 2 + 0.1 * entropy)
+
+
+def test_regularized_confidence():
+    # To the power 1/5, odds of 32 : 1 are 2 : 1, and to the power 4/5 they are 16 : 1.
+    teacher = tensor([[32.0, 1.0]] * 2).log()
+    second = (16 * ln(4 / 3) + ln(4)) / 17
+    assert baselines.distilled_loss(LOGITS, LABELS, BIAS, teacher).item() == approx(
+        (ln(2) + second) / 2
+    )
+
+
+def test_self_debiasing():
+    expected = (-ln(0.8 * 0.2) + 0.2 * ln(2) + 0.8 * ln(4 / 3)) / 2
+    assert baselines.self_debias_loss(LOGITS, LABELS, BIAS).item() == approx(expected)
+
+
+def test_irmv1_as_eiil_uses_it():
+    slope = (0.75 - 1) * ln(0.75) + 0.25 * ln(0.25)  # the first row's is 0
+    loss = baselines.irmv1_loss(LOGITS, LABELS, tensor([0, 1]), penalty=10)
+    assert loss.item() == approx(ln(2) + ln(4 / 3) + 10 * slope**2)
+
+
+def test_group_dro():
+    # Groups with losses of 1 and 2, at a rate of ln 2, get weights of 2 : 4.
+    log_q, group, share = torch.zeros(2), tensor([0, 0, 0, 1]), tensor([0.75, 0.25])
+    loss = baselines.dro_loss(tensor([0.0, 1, 2, 2]), group, share, log_q, rate=ln(2))
+    assert loss.item() == approx(5 / 3) and log_q.exp().tolist() == approx([2, 4])
+
+
+def test_jtt():
+    weights = baselines.error_weights(tensor([True, False, False, False]))
+    assert weights.tolist() == approx([2, 2 / 3, 2 / 3, 2 / 3])
+
+
+def test_forgetting():
+    history = torch.zeros(2, 4, dtype=torch.bool)
+    for epoch in ([1, 0, 1, 0], [1, 1, 0, 0], [1, 1, 1, 0]):
+        baselines.track_forgetting(history, torch.arange(4), tensor(epoch).bool())
+    assert history.int().tolist() == [[1, 1, 1, 0], [0, 0, 1, 0]]
+
+
+def test_overlap_features():
+    pairs = Pairs(["The cat saw a dog."] * 3, ["cat saw", "dog saw cat", "at saw"], ["x"] * 3)
+    expected = tensor([[1, 1, 1, ln(4)], [0, 1, 1, ln(3)], [0, 0, 0.5, ln(4)]])
+    assert_close(overlap_features(pairs), expected)
+
+
+@pytest.mark.parametrize(
+    "method, bias", [(m, "unknown") for m in METHODS] + [(m, "known") for m in WITH_BIAS]
+)
+def test_every_method_finds_the_only_signal_there_is(method, bias):
+    pairs = Pairs(["a cat"] * 200, [f"word {i % 2}" for i in range(200)], ["x", "y"] * 100)
+    result = fit(pairs, model="toy", method=method, bias=bias, epochs=8, probe_steps=32)
+    assert result.metrics["scores"][method]["dev"]["auc"] == 1
+
+
+def test_a_known_bias_removes_the_toys_shortcut():
+    assert fit(method="poe", bias="known").metrics["accuracy"]["ood"] > 0.75
+
+
+def test_single_texts_have_no_known_bias():
+    with pytest.raises(InputError, match="--bias unknown"):
+        fit(Pairs(["a", "b"] * 9, None, ["x", "y"] * 9), model="toy", method="poe", bias="known")
+
+
+def test_offsets_by_hand():
+    # Each cell has labels 3 : 1, and with its added row 3.5 : 1.5. Overall they are even.
+    cell, labels = tensor([0] * 4 + [7] * 4), tensor([0, 0, 0, 1, 1, 1, 1, 0])
+    assert_close(plus.offsets(cell, labels, 2).exp()[[0, 7]], tensor([[1.4, 0.6], [0.6, 1.4]]))
+
+
+def test_with_offsets_a_model_learns_the_effect_of_the_cue_alone():
+    torch.manual_seed(0)
+    labels = torch.randint(2, (100_000,))
+    cue, shortcut = (labels ^ (torch.rand(100_000) > rate) for rate in (0.75, 0.9))
+    signs, offset = 2.0 * torch.stack([cue, shortcut], 1) - 1, plus.offsets(shortcut, labels, 2)
+    weight = torch.zeros(2, requires_grad=True)
+    for _ in range(60):
+        loss = F.binary_cross_entropy_with_logits(
+            signs @ weight + offset.diff()[:, 0], labels.float()
+        )
+        weight.data -= 5 * torch.autograd.grad(loss, weight)[0]
+    assert weight.tolist() == approx([ln(3), 0], abs=0.04)
+
+
+def test_sharpness_of_two_values_of_a_normal_and_of_a_constant():
+    torch.manual_seed(0)
+    normal = torch.randn(50_000, 2)
+    assert plus.sharpness(F.one_hot(normal.argmax(1)) + normal[:, :1]) == approx(1)
+    assert plus.sharpness(normal) == approx(2 / math.pi, abs=0.01)
+    assert plus.sharpness(torch.ones(9, 2)) == 0
+
+
+def test_evidence_is_standard_normal_for_logits_that_know_only_the_cell():
+    torch.manual_seed(0)
+    cell = torch.randint(2, (500,))
+    labels = cell ^ (torch.rand(500) > 0.9)
+    z = tensor(
+        [plus.evidence(3 * F.one_hot(cell) + torch.randn(500, 2), labels, cell) for _ in range(300)]
+    )
+    assert (z.mean().item(), z.std().item()) == approx((0, 1), abs=0.15)
+    assert plus.evidence(F.one_hot(labels) + torch.randn(500, 2), labels, cell) > 3
+
+
+def test_a_probe_recovers_the_toys_shortcut():
+    run = Run(Options())
+    wrong = plus.peel(run)[0]["train"] != run.labels
+    assert torch.equal(wrong.long(), toy.true_environments(run.splits["train"]))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_bai_plus_reaches_the_toys_ceiling_without_the_true_environments(dynamic):
+    splits = {k: Pairs(v.text_a, v.text_b, v.labels) for k, v in toy.make_toy().items()}
+    result = fit(splits, model="toy", method="bai-plus", dynamic=dynamic)
+    assert result.metrics["accuracy"]["ood"] > toy.CEILING - 0.03
+
+
+def test_bai_plus_keeps_a_shortcut_that_is_the_whole_task(capsys):
+    assert fit(method="bai-plus", toy_rates=0.5, probe_steps=256).metrics["accuracy"]["ood"] > 0.8
+    assert "the task itself" in capsys.readouterr().err

@@ -1,0 +1,217 @@
+"""Nothing is lost: runs resume exactly, and a folder is never overwritten by another run."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from torch.testing import assert_close
+
+from bai_min import METHODS, InputError, fit, open_run, store, train
+from bai_min.cli import evaluate_command, train_command
+
+QUICK = dict(model="toy", epochs=1, batch_size=64, stratify_steps=5, checkpoint_every=0)
+FLAGS = "--max-train 200 --max-eval 50 --epochs 1 --stratify-steps 5 --out run".split()
+STORED = sorted(Path(__file__).with_name("stored").glob("format-*"))
+
+
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes longer than these runs do."""
+    for name in ("save", "stages", "comparison", "environments"):
+        monkeypatch.setattr(f"bai_min.plots.{name}", lambda *_: None)
+
+
+def fail_at_write(monkeypatch, number, error):
+    """Make the file that is written in this place fail, just before it would be whole."""
+    writes, fsync = iter(range(1, 10**6)), os.fsync
+
+    def failing(descriptor):
+        if next(writes) == number:
+            raise error
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", failing)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"method": method} for method in METHODS]
+    + [{"select": "dev"}, {"preset": "released", "envs": (3, 2, 2)}]
+    + [{"method": "bai-plus", "dynamic": True, "epochs": 6}],
+    ids=str,
+)
+def test_a_run_stopped_after_every_write_ends_the_same(
+    splits, tmp_path, monkeypatch, no_plots, options
+):
+    options = QUICK | {"probe_steps": 6} | options
+    whole, save, stops = fit(splits, **options), store.Store.save, 0
+
+    def save_and_stop(self, name, value):
+        save(self, name, value)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store.Store, "save", save_and_stop)
+    while not (tmp_path / "metrics.json").exists():
+        try:
+            fit(splits, **options, out=tmp_path)
+        except KeyboardInterrupt:
+            stops += 1
+            assert stops < 100
+    assert stops > 3
+    assert_close(open_run(tmp_path).logits, whole.logits, rtol=0, atol=0)
+
+
+def test_a_full_disk_at_any_write_loses_nothing(splits, tmp_path, monkeypatch, no_plots):
+    options = QUICK | {"batch_size": 150, "envs": 2}
+    whole = fit(splits, **options)
+    for number in range(1, 100):
+        folder = tmp_path / str(number)
+        with monkeypatch.context() as patch:
+            fail_at_write(patch, number, OSError(errno.ENOSPC, "No space left on device"))
+            try:
+                fit(splits, **options, out=folder)
+                break
+            except OSError:
+                assert not list(folder.rglob("*.partial"))
+        fit(splits, **options, out=folder)
+        assert_close(open_run(folder).logits, whole.logits, rtol=0, atol=0)
+    assert 15 < number < 99
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+def test_real_signals_in_each_stage(tmp_path):
+    folder = tmp_path / "run"
+    flags = "--max-train 1500 --max-eval 50 --epochs 2 --checkpoint-every 0".split()
+    arguments = [sys.executable, "-m", "bai_min.train", *flags, "--out", folder]
+    stops = {"reference": signal.SIGINT, "fine": signal.SIGKILL, "coarse-1": signal.SIGTERM}
+    for stage, number in stops.items():
+        with subprocess.Popen(
+            arguments,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may not
+        ) as process:
+            while process.poll() is None and not (folder / f"checkpoints/{stage}.pt").exists():
+                time.sleep(0.002)
+            process.send_signal(number)
+            assert b"Traceback" not in process.communicate()[1]
+        assert process.returncode in (128 + number, -signal.SIGKILL)
+    options = dict(max_train=1500, max_eval=50, epochs=2)
+    assert_close(fit(**options, out=folder).logits, fit(**options).logits, rtol=0, atol=0)
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(splits, tmp_path, monkeypatch):
+    plain = train.cross_entropy
+    monkeypatch.setattr(train, "cross_entropy", lambda m, batch: plain(m, batch) / (batch.step < 2))
+    with pytest.raises(InputError, match="not finite at step 3"):
+        fit(splits, **QUICK, out=tmp_path)
+    saved = torch.load(tmp_path / "checkpoints/reference.pt", weights_only=True)
+    assert saved["step"] == 2 and all(v.isfinite().all() for v in saved["model"].values())
+
+
+@pytest.fixture
+def stopped(command, monkeypatch, tmp_path):
+    """The folder of a run that a full disk stopped, and a check that a command leaves it alone."""
+    with monkeypatch.context() as patch:
+        fail_at_write(patch, 5, OSError(errno.ENOSPC, "No space left on device"))
+        status, _, err = command(train_command, *FLAGS)
+    assert status == 2 and "Free some space" in err
+
+    def refusal(*more):
+        before = contents(tmp_path)
+        status, _, err = command(train_command, *FLAGS, *more)
+        assert status == 2 and contents(tmp_path) == before
+        return err
+
+    return tmp_path / "run", refusal
+
+
+def test_another_configuration(stopped):
+    assert "--lr 0.01, not 0.5" in stopped[1]("--lr", 0.5)
+
+
+def test_a_second_process(stopped):
+    with FileLock(stopped[0] / ".lock"):
+        assert "Another process" in stopped[1]()
+
+
+@pytest.mark.parametrize("name", ["checkpoints/reference.pt", "run.json"])
+@pytest.mark.parametrize("damage", ["cut", "overwritten"])
+def test_a_damaged_file(stopped, name, damage):
+    path = stopped[0] / name
+    data = path.read_bytes()
+    half = len(data) // 2
+    path.write_bytes(data[:half] + (b"" if damage == "cut" else bytes(9) + data[half + 9 :]))
+    assert f"{path.name} is damaged" in stopped[1]()
+
+
+def test_a_checkpoint_cannot_run_code(stopped, tmp_path):
+    class Maker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save(Maker(), stopped[0] / "checkpoints/reference.pt")
+    assert "damaged" in stopped[1]() and not (tmp_path / "ran").exists()
+
+
+def test_a_newer_format(stopped):
+    (stopped[0] / "run.json").write_text(json.dumps({"format": store.FORMAT + 1}), encoding="utf-8")
+    assert "newer" in stopped[1]()
+
+
+def test_someones_other_files(stopped, tmp_path):
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis/metrics.json").write_bytes(b"mine")
+    assert "other files" in stopped[1]("--out", "thesis")
+    assert "is a file" in stopped[1]("--out", "thesis/metrics.json")
+    assert len(list((tmp_path / "thesis").iterdir())) == 1
+
+
+def test_changed_data(splits, tmp_path, no_plots):
+    fit(splits, **QUICK, out=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="dev changed"):
+        fit(splits | {"dev": splits["dev"].take(range(149))}, **QUICK, out=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_every_format_has_a_stored_run():
+    assert [path.name for path in STORED] == [f"format-{v + 1}" for v in range(store.FORMAT)]
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+def test_a_stored_run_opens_whole_and_resumes(command, tmp_path, stored):
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    run = open_run("finished")
+    assert list(run.logits) == ["reference", "fine", "coarse-1", "final"]
+    assert run.reference.shape == (40, 2) and list(run.partitions) == [3, 2]
+    scores = json.loads(command(evaluate_command, "finished", "--json")[1])
+    assert scores == run.metrics["scores"]["bai"]
+    assert (
+        command(
+            train_command,
+            *Path("flags.txt").read_text(encoding="utf-8").split(),
+            "--out",
+            "finished",
+        )[1]
+        == run.table() + "\n"
+    )
+
+    status, _, err = command(
+        train_command, *Path("flags.txt").read_text(encoding="utf-8").split(), "--out", "stopped"
+    )
+    assert status == 0 and "fine: resuming after step 2 of" in err
+    assert_close(open_run("stopped").logits, run.logits, atol=1e-3, rtol=0)

@@ -1,0 +1,186 @@
+"""Algorithm 1 and its loop, from Python and from the command line."""
+
+import copy
+import csv
+import json
+import statistics
+
+import pytest
+import torch
+from pytest import approx
+from torch.testing import assert_close
+from transformers import get_linear_schedule_with_warmup
+
+from bai_min import InputError, Options, Pairs, fit, open_run, stratify, train
+from bai_min.cli import evaluate_command, train_command
+from bai_min.run import Run
+
+QUICK = dict(model="toy", epochs=2, stratify_steps=20)
+FLAGS = "--max-train 150 --max-eval 50 --epochs 1 --stratify-steps 20".split()
+
+
+def test_bai_debiases_the_toy_and_random_environments_do_not():
+    naive, bai, random = [], [], []
+    for seed in range(3):
+        metrics = fit(seed=seed).metrics
+        naive.append(metrics["scores"]["naive"]["ood"]["accuracy"])
+        bai.append(metrics["accuracy"]["ood"])
+        random.append(fit(seed=seed, stratifier="random").metrics["accuracy"]["ood"])
+    naive, bai, random = map(statistics.mean, (naive, bai, random))
+    assert naive <= 0.6 and bai >= naive + 0.15 and random < naive + 0.03
+
+
+def test_a_coarse_round_changes_nothing_but_its_new_heads(splits):
+    run = Run(Options(**QUICK), splits)
+    model = train.fine_round(run, stratify.partition(torch.arange(150) % 5))
+    before = copy.deepcopy(model.state_dict())
+    halves = stratify.partition(torch.arange(150) % 2)
+    heads = train.coarse_round(run, model.heads, run.features("fine", model), halves)
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(heads.frozen, model.heads.weight)
+    assert len(heads.weight) == 2
+    assert not any(torch.allclose(new, model.heads.mean()) for new in heads.weight)
+
+
+def test_a_repeated_round_reuses_its_partition_with_new_heads(splits):
+    run = Run(Options(**QUICK, envs=(5, 2, 2)), splits)
+    assert len(train.bai(run).heads.all()) == 9
+    assert [stage["name"] for stage in run.stages] == ["reference", "fine", "coarse", "coarse"]
+    assert run.stages[2]["env_sizes"] == run.stages[3]["env_sizes"]
+
+
+def test_the_seed_decides_the_numbers(splits):
+    one, again, other = (fit(splits, **QUICK, seed=s).logits["final"]["ood"] for s in (0, 0, 1))
+    assert torch.equal(one, again) and not torch.equal(one, other)
+
+
+@pytest.mark.parametrize("stratifier", ["domain", "overlap"])
+def test_a_stratifier_groups_by_what_it_names(splits, stratifier):
+    env = fit(splits, **QUICK, stratifier=stratifier, envs=2).partitions[2].argmax(1).tolist()
+    groups = splits["train"].extra["genre" if stratifier == "domain" else "shortcut"]
+    assert len(set(zip(env, groups, strict=True))) == len(set(groups)) == len(set(env))
+
+
+def test_the_confidence_stratifier_sets_the_errors_apart():
+    result = fit(max_train=1000, max_eval=9, epochs=2, stratifier="confidence", envs=2)
+    run = Run(result.options)
+    same = result.partitions[2].argmax(1) == (result.reference.argmax(1) == run.labels)
+    assert same.all() or not same.any()
+
+
+@pytest.mark.parametrize(
+    "options", [{"preset": "released"}, {"precision": "bfloat16"}, {"envs": 1}], ids=str
+)
+def test_every_variant_learns_the_toy(splits, options):
+    assert fit(splits, **QUICK | {"epochs": 5} | options).metrics["accuracy"]["dev"] > 0.75
+
+
+def test_accumulation_gives_the_same_model(splits):
+    whole, parts = (fit(splits, **QUICK, dropout=0, accumulate=n) for n in (1, 3))
+    assert_close(parts.logits, whole.logits, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("split", ["dev", "ood"])
+def test_selection_keeps_the_best_look_and_says_so(splits, split):
+    result = fit(splits, **QUICK, select=split)
+    for stage in result.metrics["stages"]:
+        assert stage["accuracy"][split] == max(look["accuracy"] for look in stage["looks"])
+    assert ("ORACLE" in result.table()) == (split == "ood")
+
+
+def test_the_schedule_is_the_usual_one_without_its_first_step_at_zero():
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
+    usual = get_linear_schedule_with_warmup(optimizer, 10, 100).lr_lambdas[0]
+    expected = [usual(step + (step < 10)) for step in range(100)]
+    assert [train.warm_up_then_decay(step, 100) for step in range(100)] == approx(expected)
+
+
+def test_a_flag_overrides_its_preset():
+    options = Options(task="fever", preset="released", envs=[3])
+    assert (options.envs, options.penalty, options.lr) == ((3,), (1e5, 100), 2e-5)
+
+
+def test_a_run_from_the_command_line_and_its_folder(command, tmp_path):
+    status, out, err = command(train_command, *FLAGS)
+    (folder,) = (tmp_path / "runs").iterdir()
+    metrics = json.loads((folder / "metrics.json").read_bytes())
+    assert status == 0 and "should take" in err and "environment" in err
+    assert all(word in out for word in ("majority", "naive", "moved threshold", "bai", "AUC"))
+    assert [sum(stage.get("env_sizes", [])) for stage in metrics["stages"]] == [0, 150, 150]
+    assert open_run(folder).table() + "\n" == out == command(train_command, *FLAGS)[1]
+    scores = json.loads(command(evaluate_command, folder, "--json")[1])
+    assert {split: scores[split]["accuracy"] for split in scores} == metrics["accuracy"]
+    assert len(list(folder.glob("*.png"))) == 3
+
+
+@pytest.mark.parametrize(
+    "arguments, words",
+    [
+        ("--plant 1.5", "--plant cannot be 1.5"),
+        ("--plant nan", "--plant cannot be nan"),
+        ("--envs 101", "from 1 to 100"),
+        ("--envs 20 --max-train 10", "more than the 10 training rows"),
+        ("--max-train 1", "only one class"),
+        ("--method magic", "Expected one of bai"),
+        ("--epochs many", "--epochs"),
+        ("--epoch 3", "unrecognized"),
+        ("--device abacus", "--device cpu"),
+        ("--model ./nowhere/at/all", "./nowhere/at/all"),
+        ("--train absent.csv --model toy", "absent.csv"),
+        ("--task toy --train rows.csv", "--task"),
+        ("--method eiil --accumulate 2", "whole batches"),
+        ("--partitions nowhere", "finished run"),
+    ],
+)
+def test_bad_input_gets_one_message_before_anything_is_written(command, tmp_path, arguments, words):
+    status, out, err = command(train_command, *arguments.split())
+    assert (status, out, err.count("error:")) == (2, "", 1) and words in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_running_out_of_memory_names_the_option(splits, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(train, "cross_entropy", fail)
+    with pytest.raises(InputError, match="--accumulate"):
+        fit(splits, **QUICK)
+
+
+def test_partitions_are_reused_only_on_their_own_rows(splits, tmp_path, tiny_bert):
+    first = fit(splits, **QUICK, out=tmp_path / "a")
+    second = fit(splits, model=tiny_bert, epochs=1, partitions=tmp_path / "a")
+    assert_close(second.partitions, first.partitions)
+    assert [stage["name"] for stage in second.metrics["stages"]] == ["fine", "coarse"]
+    with pytest.raises(InputError, match="other training rows"):
+        fit(splits, **QUICK, max_train=149, partitions=tmp_path / "a")
+
+
+def test_the_report_names_a_planted_word(tmp_path):
+    fit(toy_rates=0.5, plant=0.95, max_train=3000, max_eval=50, out=tmp_path)
+    report = (tmp_path / "environments.md").read_text(encoding="utf-8")
+    assert "**tiger** with entailment" in report and "**violin** with non-entailment" in report
+
+
+def test_a_users_text_stays_text(tmp_path):
+    names = [r"$\frac{$", "_<b>|x"]
+    texts = ["=SUM(A1) <script>good", "@cmd ![a](http://b) bad"]
+    pairs = Pairs(texts * 30, None, names * 30)
+    result = fit(pairs, **QUICK | {"epochs": 9}, out=tmp_path)
+    dev = Run(result.options, {"train": pairs}).splits["dev"].text_a
+    said = [result.classes[k] for k in result.logits["final"]["dev"].argmax(1)]
+    assert open_run(tmp_path).predict(dev) == result.predict(dev) == said
+    with (tmp_path / "rows.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["text_a"] for row in rows} == {"'" + text for text in texts}
+    assert [int(row["environment_of_2"]) for row in rows] == result.partitions[2].argmax(1).tolist()
+    assert all(0.5 < float(row["reference_confidence"]) <= 1 for row in rows)
+    report = (tmp_path / "environments.md").read_text(encoding="utf-8")
+    assert "script" in report and not any(s in report for s in ("<script>", "<b>", "![a]"))
+
+
+def test_shared_and_truncated_rows_are_counted(splits, capsys):
+    Run(Options(max_length=8), {"train": splits["train"], "dev": splits["train"].take(range(7))})
+    assert (
+        "dev: 7 rows, 7 truncated to 8 tokens (--max-length), 7 shared" in capsys.readouterr().err
+    )
