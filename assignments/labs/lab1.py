@@ -56,6 +56,8 @@ def main():
         joint = frequencies(high, 0 * y, y)[:, 0]
         print(f"{name}: overlap runs from {share.min():.2f} to {share.max():.2f}")
         for level, row in zip(("low", "high"), joint, strict=False):
+            if not row.sum():
+                continue
             shares = (f"{k} {p:.0%}" for k, p in zip(classes, row / row.sum(), strict=True))
             print(f"  {level:4} ({row.sum():.0%} of rows): {', '.join(shares)}")
         rule = rule or [classes[k] for k in joint.argmax(1)]  # learnt on the first split only

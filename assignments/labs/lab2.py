@@ -49,9 +49,10 @@ def main():
         minimise(lambda p=penalty: irmv1_loss(features @ weight.T, labels, by_source, p), weight)
         report(f"λ = {penalty}", weight[None])
 
-    for title, env in (("the sources", by_source), ("shortcut right or wrong", by_agreement)):
+    parts = ("B", "the sources", by_source), ("C", "shortcut right or wrong", by_agreement)
+    for part, title, env in parts:
         share = env.bincount() / len(env)
-        print(f"\nB. IRMv2, with {title} as environments ({share[0]:.0%} and {share[1]:.0%})")
+        print(f"\n{part}. IRMv2, with {title} as environments ({share[0]:.0%} and {share[1]:.0%})")
         for penalty in (0.01, 1, 100):
             heads = Heads(torch.zeros(2, 2, 2))
             arguments = (heads, features, labels, env, share, penalty)

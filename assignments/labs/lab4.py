@@ -1,6 +1,7 @@
 """Assignment 4's experiment: your BAI on the toy, and three ablations of it, with three seeds."""
 
 import io
+import sys
 from contextlib import redirect_stderr
 
 from bai_min import fit
@@ -16,9 +17,7 @@ VARIANTS = {
 }
 
 
-def main():
-    parser = Parser("python lab4.py", __doc__, only="toy_rates max_train max_eval epochs")
-    shared = vars(parser.parse_args())
+def compare(shared):
     print("Accuracy after each stage, dev / ood. The reference is the naive model.")
     for name, changes in VARIANTS.items():
         print(name)
@@ -30,6 +29,14 @@ def main():
                 for stage in stages
             )
             print(f"  seed {seed}: {'   '.join(cells)}", flush=True)
+
+
+def main():
+    parser = Parser("python lab4.py", __doc__, only="toy_rates max_train max_eval epochs")
+    try:
+        compare(vars(parser.parse_args()))
+    except KeyboardInterrupt:  # `run_command` would promise to resume
+        sys.exit("\nStopped. This lab keeps nothing, so it will start again from the first run.")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,10 @@ def require(holds, why):
         pytest.fail(why)
 
 
+def _show(x):
+    return f"[{', '.join(map(_show, x))}]" if x.dim() else f"{x.item():.4g}"
+
+
 def close(got, expected, why, tolerance=1e-4):
     """Fail with `why` unless the shapes agree, and the values to within rounding."""
     __tracebackhide__ = True
@@ -36,7 +40,7 @@ def close(got, expected, why, tolerance=1e-4):
     shapes = f"The shape is {tuple(got.shape)}, and should be {tuple(expected.shape)}."
     require(got.shape == expected.shape, shapes)
     require(got.isfinite().all(), f"{why} Got NaN or infinity.")
-    seen = f" Got {got.item():.4g}, expected {expected.item():.4g}." if got.dim() == 0 else ""
+    seen = f" Got {_show(got)}, expected {_show(expected)}." if got.numel() <= 8 else ""
     require(torch.allclose(got, expected, tolerance, tolerance), why + seen)
 
 

@@ -93,7 +93,7 @@ def test_head_variance_of_numbers():
 def test_head_variance_is_zero_for_equal_heads():
     for n in (1, 3):
         got = irm.head_variance(torch.randn(1, 2, 4).repeat(n, 1, 1))
-        close(got, 0, f"{n} equal head(s) do not vary, whatever their entries.")
+        close(got, 0, f"Equal heads do not vary, whatever their entries. Here n = {n}.")
 
 
 def test_head_variance_grows_with_the_entries():

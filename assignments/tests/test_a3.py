@@ -15,9 +15,9 @@ NO_GRADIENT = "No gradient reaches M through the draw, so M could never be learn
 
 
 def test_dummy_gradient_by_hand():
-    got = stratify.dummy_gradient(torch.tensor([[math.log(3), 0]] * 2), torch.tensor([0, 1]))
-    why = "The logits are (log 3, 0) in both rows. Sharpening them helps one and harms the other."
-    close(got, [[-0.2747, 0], [0.8240, 0]], why)
+    got = stratify.dummy_gradient(torch.tensor([[math.log(4), 0]] * 2), torch.tensor([0, 1]))
+    why = "The logits are (log 4, 0) in both rows. Sharpening them helps one and harms the other."
+    close(got, [[-0.2773, 0], [1.1090, 0]], why)
 
 
 def test_dummy_gradient_against_finite_differences():
@@ -125,6 +125,12 @@ def test_ascend_takes_steps_of_adam(scale):
         f"Adam's first step moves an entry by lr, if ε does not swamp it. Here g is about {scale}."
     )
     close((after - before).abs().median(), 0.05, why, 0.005)
+
+
+def test_ascend_keeps_its_step_with_many_rows():
+    before, after = matrices(torch.randn(100_000, 2), 3, 1, lr=0.05)
+    why = "With 100,000 rows, ε swamps Adam's first step. Does your factor cancel the 1/D too?"
+    close((after - before).abs().median(), 0.05, why, 0.002)
 
 
 def test_ascend_parts_two_kinds_of_row():
