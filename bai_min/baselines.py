@@ -199,10 +199,9 @@ def eiil(run: Run) -> Model:
     env = env.to(run.device)
 
     def loss(model: Model, batch: Batch) -> Tensor:
-        # At full strength from the start, the penalty would keep the logits at 0.
-        penalty = run.options.penalty[0] if batch.progress >= 0.5 else 1.0
-        value = irmv1_loss(model(batch.inputs), batch.labels, env[batch.rows], penalty)
-        return value / max(penalty, 1.0)
+        # A small batch overstates the penalty: at BAI's λ it would shrink every logit to 0.
+        penalty = 1.0 if batch.progress >= 0.5 else 0.0
+        return irmv1_loss(model(batch.inputs), batch.labels, env[batch.rows], penalty)
 
     return train(run, "eiil", run.new_model(), loss, membership=membership)
 
