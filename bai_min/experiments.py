@@ -1,6 +1,7 @@
 """The paper's tables and figures, each as one command: `python -m bai_min.experiments NAME`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,10 @@ def rows_of(name: str, o: Options, has_genre: bool, second: dict[str, Any]) -> R
     return rows
 
 
+def _seeded(given: dict[str, Any], seed: int) -> Options:
+    return replace(Options(**given), seed=seed)
+
+
 def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: str) -> str:
     """Run every row with every seed, and write the table, its JSON and its plot."""
     base, runner = Options(**given), Runner(folder)
@@ -104,7 +109,7 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
         rows = {row: rows[row] for row in rows if row in ("naive", "ceiling", *args.rows)}
 
     seeds = list(range(base.seed, base.seed + args.seeds))
-    plan = [(row, Options(**given | rows[row] | {"seed": s})) for s in seeds for row in rows]
+    plan = [(row, _seeded(given | rows[row], s)) for s in seeds for row in rows]
     with quiet():
         one = runner.naive_seconds(plan[0][1])
     total = one * sum(max(passes(o.method) - 1, 1) for _, o in plan)
@@ -116,7 +121,7 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
     for done, (row, o) in enumerate(plan, start=1):
         borrows = name == "table5" and o.method == "bai"
         with quiet():
-            finder = Options(**given | {"seed": o.seed}) if borrows else None
+            finder = _seeded(given, o.seed) if borrows else None
             results[row].append(runner.result(o, finder))
         progress.update(done)
 
@@ -139,7 +144,7 @@ def _describe(name: str, given: dict[str, Any], args: Any, folder: Path, title: 
     """Figure 1 (the data) or Figure 5 (the environments), for each seed."""
     runner, pages = Runner(folder), []
     for seed in range(first := given.get("seed", 0), first + args.seeds):
-        o = Options(**given | {"seed": seed})
+        o = _seeded(given, seed)
         with quiet():
             run = runner.start(o)
             seconds = runner.naive_seconds(o) if name == "figure5" else 1

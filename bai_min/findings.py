@@ -34,7 +34,7 @@ def _spread(values: Sequence[float]) -> str:
 def gap_closed(
     method: Sequence[float], naive: Sequence[float], ceiling: Sequence[float]
 ) -> list[float]:
-    """For each seed, the method's gain over naive training, in percent of the ceiling's mean gain."""
+    """Each seed's gain over naive training, in percent of the ceiling's mean gain."""
     gap = statistics.mean(ceiling) - statistics.mean(naive)
     return [100 * (a - b) / gap for a, b in zip(method, naive, strict=True)] if gap > 0 else []
 
@@ -73,8 +73,10 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
         f"{literal(k)} {first[0]['data'][k]['rows']:,}"
         for k in dict.fromkeys(("train", "dev", ood))
     )
+    data = config["task"] or literal(config["train"])
+    encoder = "the toy encoder" if config["model"] == "toy" else literal(config["model"])
     caption = [
-        f"**{title}** ({config['task'] or literal(config['train'])}{planted}; {literal(config['model'])};",
+        f"**{title}** ({data}{planted}; {encoder};",
         f"{sizes} rows; mean ± s.d. of {len(first)} seed{'s' * (len(first) > 1)}).",
         rule if len(selects) > 1 else selection_rule(*selects),
         *(f"{k} is {v}." for k, v in first[0]["remarks"].items() if k in ("train", "dev", ood)),
@@ -96,7 +98,7 @@ def figure(results: Results, published: Published, curve: bool = False) -> Figur
 
         scores, places = [_values(runs, split) for runs in results.values()], range(len(results))
         each = [(i, value) for i in places for value in scores[i]]
-        ours = dict(color=plots.PALETTE[0], linestyle="none")
+        ours: dict[str, Any] = dict(color=plots.PALETTE[0], linestyle="none")
         draw(*zip(*each, strict=True), marker=".", alpha=0.4, label="one seed", **ours)
         ours["linestyle"] = "solid" if curve else "none"
         draw(places, list(map(statistics.mean, scores)), marker="o", label="mean", **ours)

@@ -52,6 +52,7 @@ class Options:
     envs: tuple[int, ...] = _option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = _option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
     stratify_steps: int = _option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
+    tries: int = _option(_FROM_PRESET, "solve Eq. 5 this often, and keep the best", within=_COUNT)
     loss: str = _option(_FROM_PRESET, "Eq. 7 and 8 as printed, or as in the authors' code", "paper", "released")
     membership: str = _option(_FROM_PRESET, "a row's environment: M's argmax, or drawn each step", "argmax", "drawn")
     head_init: str = _option(_FROM_PRESET, "where a round's heads start", "mean", "random")
@@ -99,6 +100,7 @@ class Options:
             envs=(5, 2),
             penalty=(100.0,),
             stratify_steps=200,
+            tries=1,
             loss="paper",
             membership="argmax",
             head_init="mean",
@@ -116,7 +118,7 @@ class Options:
         if self.preset == "small":
             preset.update(model="google/bert_uncased_L-2_H-128_A-2", epochs=2, lr=3e-4)
             # At 100, this encoder's heads drift apart and their mean is the naive head again.
-            preset.update(penalty=(1000.0,))
+            preset.update(penalty=(1000.0,), tries=5)
         if self.model == "toy" or (self.task == "toy" and self.model is None):
             preset.update(model="toy", epochs=5, lr=1e-2)
         return preset

@@ -243,8 +243,8 @@ def causal_graph() -> Figure:
         for name, (x, y, meaning) in nodes.items():
             ax.text(x, y, name, ha="center", va="center", fontsize=14, bbox=circle)
             ax.text(x, y + (0.5 if y else -0.55), meaning, ha="center", va="center")
-        for cause, effect in edges:
-            ax.annotate("", nodes[effect][:2], nodes[cause][:2], arrowprops=arrow)
+        for edge in edges:
+            ax.annotate("", nodes[edge[1]][:2], nodes[edge[0]][:2], arrowprops=arrow)
         ax.set(title=title, xlim=(-0.6, 2.6), ylim=(-0.8, 2))
         ax.set_axis_off()
     return figure

@@ -78,7 +78,7 @@ def dynamic(run: Run) -> Model:
     offset = torch.zeros(len(run.labels), classes, device=run.device)
     model.register_buffer("offset", offset)  # so that a checkpoint holds it
     judged = balanced_rows(run, torch.zeros_like(run.labels), _SAMPLE)
-    # A long run warms up slowly, so it looks at ever longer intervals. Later it has learnt too much.
+    # A long run warms up slowly, so look at ever longer intervals. Late, it has learnt too much.
     looks = {round(o.probe_steps / 2 * 1.25**i) for i in range(40)}
 
     def loss(model: Model, batch: Batch) -> Tensor:

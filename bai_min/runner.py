@@ -26,6 +26,7 @@ def _pick(options: Options, names: str) -> list[Any]:
 def _stage_key(stage: str, o: Options, finder: str) -> str:
     """A stage's name, and what it depends on beside the data and the training options."""
     partition = [finder, o.partitions, *_pick(o, "stratifier stratify_steps membership")]
+    partition += [o.tries] if o.stratifier == "auto" else []
     depends: list[Any] = [o.settings(), finder]
     if stage == "reference":
         depends = []

@@ -48,6 +48,7 @@ def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
     """Eq. 5: yield the environment matrix M (D, n) at the start and after each step, for ever.
 
     M starts as standard normal noise. A step is one of Adam, up the `disagreement` of a fresh draw.
+    The objective is rescaled, so that a step's size depends on neither the size of g nor D.
     """
     rows = len(gradient)
     # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
@@ -73,6 +74,17 @@ def learn_matrix(
     for _ in range(steps):
         next(matrices)
     return next(matrices)
+
+
+def best_matrix(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) -> Tensor:
+    """Of several `learn_matrix`, the one whose partition does best on Eq. 5.
+
+    Eq. 5 has local optima. The noise that M starts from decides how many environments the
+    reference model's errors fill, and with that how much the errors will weigh.
+    """
+    gradient = dummy_gradient(logits, labels)
+    matrices = (learn_matrix(logits, labels, n, steps) for _ in range(tries))
+    return max(matrices, key=lambda m: float(disagreement(partition(m.argmax(1)), gradient)))
 
 
 def partition(env: Tensor) -> Tensor:

@@ -50,7 +50,9 @@ def find_environments(run: Run, n: int) -> Tensor:
         torch.manual_seed(o.seed)
         match o.stratifier:
             case "auto":
-                matrix = stratify.learn_matrix(run.reference, run.labels, n, o.stratify_steps)
+                matrix = stratify.best_matrix(
+                    run.reference, run.labels, n, o.stratify_steps, o.tries
+                )
                 if o.membership == "drawn":
                     return matrix.softmax(1)
                 env = matrix.argmax(1)

@@ -150,7 +150,7 @@ def literal_bai(run: Run) -> tuple[float, float]:
     heads = Heads(network.classifier.weight[None])
     network.classifier = nn.Identity()
     for turn, n in enumerate(o.envs):
-        membership = _literal_environments(reference, labels, n, o.stratify_steps)
+        membership = _literal_environments(reference, labels, n, o.stratify_steps)  # one try
         heads = (
             heads.grow(membership.shape[1])
             if turn

@@ -60,7 +60,7 @@ def turn(name: str, run: Run) -> dict[str, float]:
 
 
 def limits(run: Run) -> dict[str, float]:
-    """Useful FLOP for each pair, the FLOP/s of a large product, and Eq. 5's time on 400,000 rows."""
+    """Useful FLOP for a pair, the FLOP/s of a large product, and Eq. 5's time on 400,000 rows."""
     model, rows = run.new_model().train(), torch.arange(len(run.labels))
     rows = rows[run.tokens["train"].lengths.argsort()][len(rows) // 32 :: max(len(rows) // 16, 1)]
     with FlopCounterMode(display=False) as counter:
@@ -77,7 +77,7 @@ def limits(run: Run) -> dict[str, float]:
         times.append(clock() - start)
     start = clock()
     stratify.learn_matrix(torch.randn(400_000, 3), torch.randint(3, (400_000,)), n=5)
-    eq5 = clock() - start
+    eq5 = (clock() - start) * run.options.tries
     return {
         "FLOP": counter.get_total_flops() / len(rows),
         "peak": 2 * size**3 / min(times),

@@ -83,6 +83,19 @@ def test_eq_5_sets_the_errors_apart_at_any_size(rows):
     assert hard[~wrong].float().mean() < 0.15
 
 
+def test_more_tries_keep_the_partition_with_the_highest_objective():
+    logits, labels, _ = shortcut_logits(500)
+    torch.manual_seed(1)
+    envs = [stratify.learn_matrix(logits, labels, 5, 50).argmax(1) for _ in range(4)]
+    values = [
+        sum(by_autograd(logits[env == e], labels[env == e]).square().sum() for e in env.unique())
+        for env in envs
+    ]
+    torch.manual_seed(1)
+    best = stratify.best_matrix(logits, labels, 5, 50, tries=4).argmax(1)
+    assert torch.equal(best, envs[values.index(max(values))])
+
+
 def test_eiil_finds_the_split_by_sign():
     logits, labels = 2 * torch.randn(500, 3), torch.randint(3, (500,))
     slopes = [by_autograd(z[None], y[None]).sum() for z, y in zip(logits, labels, strict=True)]
