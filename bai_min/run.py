@@ -58,6 +58,7 @@ class Run:
         self.partitions: dict[int, Tensor] = {}
         self.stages: list[dict[str, Any]] = []
         self.logits: dict[str, dict[str, Tensor]] = {}
+        self.last_weights: dict[str, Tensor] | None = None  # if --select put others in their place
         self.work = 0.0  # training rows through the encoder; a pass without gradients counts 1/3
         self.passes = 0.0  # the method's cost in naive runs, until the time has been announced
         self.borrowed = by_first(self._borrow) if self.options.partitions else {}
@@ -83,6 +84,13 @@ class Run:
         if o.head_init == "mean":
             weight = weight[:1].expand_as(weight)
         return Model(encoder, Heads(weight)).to(self.device)
+
+    def unselected(self, model: Model) -> Model:
+        """The model just trained as it was at its last step, whatever --select chose."""
+        if self.last_weights:
+            model = self.new_model()
+            model.load_state_dict(self.last_weights)
+        return model
 
     def outputs(
         self, stage: str, module: nn.Module, split: str = "train", inputs: Tokens | None = None

@@ -68,10 +68,13 @@ class Stage:
     def finish(self) -> None:
         """Keep the selected weights, score them, and add the stage to the run's record."""
         run, state = self.run, self.state
+        if state["best"]:
+            state["last"] = copy.deepcopy(self.model.state_dict())
+            self.model.load_state_dict(state["best"])
         if state["best"] or state["step"] > self.first_step:
-            self.model.load_state_dict(state["best"] or self.model.state_dict())
             state["best"] = None
             self._save()
+        run.last_weights = state.get("last")
         logits = {k: self._logits(k) for k in self.inputs if k != "train"}
         accuracy = {k: score(logits[k], run.classes, run.splits[k])["accuracy"] for k in logits}
         kind = self.name.rstrip("0123456789").removesuffix("-")

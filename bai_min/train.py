@@ -38,7 +38,7 @@ def naive(run: Run, predict_train: bool = False) -> Model:
     as `run.reference`."""
     model = train(run, "reference", run.new_model(), cross_entropy)
     if predict_train:
-        run.reference = run.outputs("reference", model)
+        run.reference = run.outputs("reference", run.unselected(model))
     return model
 
 

@@ -85,6 +85,7 @@ def test_selection_keeps_the_best_look_and_says_so(splits, split):
     result = fit(splits, **QUICK, select=split)
     for stage in result.metrics["stages"]:
         assert stage["accuracy"][split] == max(look["accuracy"] for look in stage["looks"])
+    assert_close(result.partitions, fit(splits, **QUICK).partitions)
     assert ("ORACLE" in result.table()) == (split == "ood")
 
 
