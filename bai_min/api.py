@@ -20,6 +20,8 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
     `data` takes the place of a task or files: the training rows, or a dict of "train", an
     optional "dev", and any out-of-distribution splits. Without `out`, nothing is written.
     """
+    if unknown := set(options) - set(Options.__dataclass_fields__):
+        raise InputError(f"There is no option {min(unknown)!r}. See help(bai_min.Options).")
     splits = None
     if data is not None:
         if clash := [name for name in ("task", "train", "dev", "ood") if options.get(name)]:
@@ -35,7 +37,7 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
         if o.out is None:
             return summarise(run, METHODS[o.method](run))
         folder = Path(o.out)
-        with open_store(folder, o, run.data) as run.store:
+        with open_store(folder, o, run.data | run.borrowed_digest) as run.store:
             if by_first((folder / "metrics.json").exists):
                 note(f"{folder} is already finished.")
                 return by_first(lambda: open_run(folder))

@@ -158,13 +158,14 @@ def forgettable(run: Run) -> Model:
         track_forgetting(model.get_buffer("history"), batch.rows, logits.argmax(1) == batch.labels)
         return F.cross_entropy(logits, batch.labels)
 
-    learnt, forgotten = train(run, "watched", model, watch).get_buffer("history").cpu()
+    train(run, "watched", model, watch)
+    learnt, forgotten = (run.last_weights or model.state_dict())["history"].cpu()
     torch.manual_seed(run.options.seed)
     rows = torch.randperm(len(run.labels))
     rows = rows[(forgotten | ~learnt)[rows]]
-    if not len(rows):
-        return model
     by_class = [rows[run.labels[rows] == k] for k in run.labels[rows].unique()]
+    if len(by_class) < 2:
+        return model
     rows = torch.cat([members[: min(map(len, by_class))] for members in by_class])
     lr = run.options.lr / 10
     return train(run, "forgettable", model, cross_entropy, rows=rows, epochs=4, lr=lr)

@@ -20,7 +20,7 @@ from .options import Options, Parser
 from .pairs import Pairs
 from .predictions import read_predictions, write_predictions
 from .reader import read_pairs
-from .results import read_metrics
+from .results import check_paired, read_metrics
 from .store import default_folder, stored_options
 from .tables import score_table
 from .tasks import TASKS, match_label
@@ -54,7 +54,10 @@ def evaluate_command(argv: Sequence[str] | None = None) -> None:
     if args.file and args.split:
         parser.error("give --file or --split, not both")
 
-    o, model_name = _evaluation_options(args.scored, given, bool(args.file))
+    is_run = args.scored and Path(args.scored, "run.json").exists()
+    metrics = read_metrics(Path(args.scored)) if is_run else {}
+    model_name = str(Path(args.scored, "model")) if is_run else args.scored
+    o = _evaluation_options(metrics, given, bool(args.file))
     task = TASKS.get(o.task or "")
     classes = list(task.labels if task else CLASSES if o.task else [])
     if args.scored:
@@ -65,7 +68,8 @@ def evaluate_command(argv: Sequence[str] | None = None) -> None:
         pairs = read_pairs(args.file, task, labels=o.labels, known=classes, **columns)
         splits = {"file": pairs if args.predictions else sample(pairs, o.max_eval, o.seed)}
     else:
-        splits = _task_splits(replace(o, max_eval=None) if args.predictions else o, args.split)
+        whole = replace(o, max_eval=None) if args.predictions else o
+        splits = _task_splits(whole, args.split, metrics)
     if (args.predictions or args.save_predictions) and len(splits) > 1:
         parser.error(f"predictions are for one split: choose --split {' or '.join(splits)}")
     if args.save_predictions:
@@ -76,6 +80,8 @@ def evaluate_command(argv: Sequence[str] | None = None) -> None:
         if args.predictions:
             pairs, logits, classes = _predicted(args.predictions, pairs, classes, o)
         else:
+            if metrics:
+                check_paired(metrics, pairs)
             logits = _logits(model, Tokens(pairs, tokenizer, o.max_length), name, o)
         scores[name] = score(logits, classes, pairs)
         if args.save_predictions:
@@ -83,19 +89,16 @@ def evaluate_command(argv: Sequence[str] | None = None) -> None:
     print(json.dumps(scores, indent=1) if args.json else score_table({"model": scores}))
 
 
-def _evaluation_options(name: str | None, given: dict[str, Any], file: bool) -> tuple[Options, str]:
-    """The options that choose the data, and the model's name. A run brings its own options."""
+def _evaluation_options(metrics: dict[str, Any], given: dict[str, Any], file: bool) -> Options:
+    """The options that choose the data. A run brings its own, its columns' names among them."""
     o = Options(train=None if "task" in given else "<none>", **given)
-    if name and Path(name, "run.json").exists():
-        own = stored_options(read_metrics(Path(name))["config"])
+    if metrics:
+        own = stored_options(metrics["config"])
         if given.get("task", own.task) == own.task:
-            if file:  # the training file's columns say nothing about this one's
-                own = replace(own, text_a=None, text_b=None, label=None)
             o = replace(replace(own, device="auto"), **given)
-        name = str(Path(name, "model"))
     if o.train in ("<none>", "<lists>") and not file:
         raise InputError("Say what to score on, with --task or --file.")
-    return o, name or ""
+    return o
 
 
 def _model_classes(
@@ -116,13 +119,18 @@ def _model_classes(
     )
 
 
-def _task_splits(o: Options, split: str | None) -> dict[str, Pairs]:
+def _task_splits(o: Options, split: str | None, metrics: dict[str, Any]) -> dict[str, Pairs]:
     only: list[str] = []
     if (task := TASKS.get(o.task or "")) and not o.ood:  # spare the training set's download
         published = (*task.splits, *task.optional)
         only = [split] if split in published and not o.plant else list(published[1:])  # type: ignore[list-item]
     splits = load_splits(o, only if split != "train" else [])
     splits = prepare(splits, class_names(o, splits.get("train", Pairs([], None, []))), o)
+    if o.train and not o.dev and splits["train"].sha256() != metrics["data"]["train"]["sha256"]:
+        raise InputError(
+            f"With this --seed and {o.train} as it is now, the held-out rows are not the run's. "
+            "Restore both, or score another --file."
+        )
     if split and split not in splits:
         raise InputError(f"There is no split {split!r}. Expected one of {', '.join(splits)}.")
     return {k: v for k, v in splits.items() if k == split or (not split and k != "train")}

@@ -1,5 +1,9 @@
-"""From a task or your own files to batches: splits, planted shortcuts, tokens and batch order."""
+"""From a task or your own files to batches: splits, planted shortcuts, tokens and batch order.
 
+The loop meets only the second half of this file, from `Tokens` on.
+"""
+
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -80,7 +84,7 @@ def sample(pairs: Pairs, rows: int | None, seed: int) -> Pairs:
 def hold_out(pairs: Pairs, seed: int) -> tuple[Pairs, Pairs]:
     """Train and dev. Dev takes a tenth of the rows, but never the last of a class."""
     order = random.Random(seed).sample(range(len(pairs)), len(pairs))
-    keep = set({pairs.labels[i]: i for i in order}.values())
+    keep = set({pairs.labels[i]: i for i in order}.values())  # one row of each class
     dev = set([i for i in order if i not in keep][: max(len(pairs) // 10, 1)])
     if not dev:
         raise InputError(f"{pairs.source}: too few rows to hold any out. Give more, or --dev.")
@@ -145,7 +149,7 @@ class Tokens:
     def __getitem__(self, rows: Tensor) -> dict[str, Tensor]:
         lengths = self.lengths[rows, None]
         # A multiple of 4: every new shape costs a kernel to build, and on Apple's GPUs memory.
-        width = min(-(-int(lengths.max()) // 4) * 4, self.max_length)
+        width = min(4 * math.ceil(lengths.max() / 4), self.max_length)
         position = torch.arange(width) - (width - lengths if self.pad_left else 0)
         real = (position >= 0) & (position < lengths)  # (B, width)
         index = (self.starts[rows, None] + position) * real

@@ -70,7 +70,8 @@ def on_device(device: torch.device) -> Iterator[None]:
             raise
         raise InputError(
             f"The {device.type} device ran out of memory. Run the same command with a higher "
-            "--accumulate, such as 4: it splits each batch, and the run resumes."
+            "--accumulate, such as 4: it splits each batch, and the run resumes. "
+            "When only scoring, lower --batch-size."
         ) from None
     if join:
         dist.barrier()

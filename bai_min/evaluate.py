@@ -114,7 +114,7 @@ def matching_offsets(naive_dev: Tensor, method_dev: Tensor) -> Tensor:
     rows, classes = naive_dev.shape
     wanted = method_dev.argmax(1).bincount(minlength=classes).tolist()
     offsets = torch.zeros(classes)
-    for _ in range(100):
+    for _ in range(min(100, 1 + 10**9 // (rows * classes**2))):  # rough, with hundreds of classes
         if (naive_dev + offsets).argmax(1).bincount(minlength=classes).tolist() == wanted:
             break
         for k in range(classes):

@@ -10,8 +10,9 @@ from .atomic import write_text
 from .devices import on_device, pick_device, processes
 from .environments import report
 from .messages import InputError, Progress, duration, note, quiet, run_command
-from .methods import WITH_BIAS, passes
+from .methods import WITH_BIAS, check_method, passes
 from .options import Options, Parser
+from .run import Run
 from .runner import Runner
 from .store import claim, digest, write_json
 
@@ -39,8 +40,9 @@ def _methods(*biases: str) -> Rows:
     return _NAIVE | rows | {m: {"method": m} for m in _RIVALS} | _BAI
 
 
-def rows_of(name: str, o: Options, has_genre: bool, second: dict[str, Any]) -> Rows:
-    """What an experiment compares."""
+def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
+    """What an experiment compares on this run's data. `second` holds table5's encoder."""
+    o, has_genre = run.options, any(run.splits["train"].extra.get("genre", ()))
     fine = {"envs": o.envs[:1]}
     match name:
         case "table1":
@@ -76,7 +78,7 @@ def rows_of(name: str, o: Options, has_genre: bool, second: dict[str, Any]) -> R
     if o.plant:  # the ceiling: the same rows, with shortcuts that are right by chance
         rows["ceiling"] = {
             "method": "naive",
-            "plant": [1 / (3 if o.task == "mnli" else 2)] * len(o.plant),
+            "plant": [1 / len(run.classes)] * len(o.plant),
         }
     elif o.task == "toy":
         rows["ceiling"] = {"method": "naive", "toy_rates": [0.5] * len(o.toy_rates)}
@@ -90,16 +92,19 @@ def _seeded(given: dict[str, Any], seed: int) -> Options:
 def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: str) -> str:
     """Run every row with every seed, and write the table, its JSON and its plot."""
     base, runner = Options(**given), Runner(folder)
-    with quiet():
-        train = runner.start(base).splits["train"]
+    run = runner.start(base)
+    train = run.splits["train"]
     has_genre = any(train.extra.get("genre", ()))
     if name == "table3" and has_genre:
         runner = Runner(folder, genre_only=True)
     elif name == "table3":
         note("The training rows have no genre, so the domain stratifier is left out.")
-    base_lr = Options(task=base.task or "qqp").lr  # a base-size encoder's, not the small one's
-    second = {"model": args.second_model, "lr": given.get("lr", base_lr)}
-    rows = rows_of(name, base, has_genre, second)
+    second_lr = Options(task=base.task or "qqp", model=args.second_model).lr  # not a preset's
+    second = {"model": args.second_model, "lr": given.get("lr", second_lr)}
+    rows = rows_of(name, run, second)
+    if name == "readings" and not run.ood:
+        note("There is no --ood split, so the rows that select on it are left out.")
+        rows = {row: own for row, own in rows.items() if own["select"] != "ood"}
     if train.text_b is None:
         note("Single texts have no overlap, so the rows that need it are left out.")
         rows = {row: own for row, own in rows.items() if not row.endswith((", known", "overlap"))}
@@ -110,6 +115,8 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
 
     seeds = list(range(base.seed, base.seed + args.seeds))
     plan = [(row, _seeded(given | rows[row], s)) for s in seeds for row in rows]
+    for _, o in plan[: len(rows)]:
+        check_method(run.fork(o))
     with quiet():
         one = runner.naive_seconds(plan[0][1])
     total = one * sum(max(passes(o.method) - 1, 1) for _, o in plan)
@@ -185,7 +192,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     given = {k: v for k, v in vars(args).items() if k in Options.__dataclass_fields__}
     if args.seeds < 1:
         parser.error("--seeds must be 1 or more")
-    if "method" in given:
+    if {"method", "dynamic"} & set(given):
         parser.error("an experiment chooses its own methods: narrow it with --rows")
     base, folder = Options(**given), Path(given.pop("out", "runs/experiments"))
     with on_device(pick_device(base.device)), claim(folder, "experiments.json", {}):

@@ -57,7 +57,9 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
         k: [_spread(column(runs)) for runs in results.values()] for k, column in columns.items()
     }
     if cost:
-        cells["cost"] = [f"{runs[0]['cost']:.2f}" for runs in results.values()]
+        cells["cost"] = [
+            f"{statistics.mean(r['cost'] for r in runs):.2f}" for runs in results.values()
+        ]
     cells[f"paper's dev / {name}"] = [
         " / ".join(map(str, published.get(row, ()))) for row in results
     ]

@@ -51,6 +51,8 @@ def check_method(run: Run) -> None:
             f"--method {o.method} needs whole batches. Run it in one process without "
             "--accumulate, if need be with a smaller --batch-size."
         )
+    if o.dynamic and o.method != "bai-plus":
+        raise InputError("--dynamic is a variant of bai-plus. Add --method bai-plus.")
     if o.partitions and o.method not in ("bai", "naive"):
         raise InputError(f"--method {o.method} takes no partitions. Leave out --partitions.")
     if o.method in WITH_BIAS and o.bias == "known":
@@ -58,6 +60,6 @@ def check_method(run: Run) -> None:
             raise InputError("Single texts have no known bias such as overlap. Use --bias unknown.")
         if o.plant or o.train:
             warn(
-                "the known bias is lexical overlap (on FEVER, the claim alone), which may not be "
-                "this data's shortcut. --bias unknown assumes none."
+                f"{o.method}'s known bias is lexical overlap (on FEVER, the claim alone), which "
+                "may not be this data's shortcut. --bias unknown assumes none."
             )

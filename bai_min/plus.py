@@ -86,9 +86,15 @@ def dynamic(run: Run) -> Model:
         if looking and takes_a_shortcut(run, model, judged):
             answers = run.outputs(f"dynamic-{batch.step}", model)
             offset.copy_(offsets(answers.argmax(1), run.labels, classes))
+        torch.clear_autocast_cache()  # of weights that the look cast without gradients
         return F.cross_entropy(model(batch.inputs) + offset[batch.rows], batch.labels)
 
-    return train(run, "dynamic", model, loss)
+    train(run, "dynamic", model, loss)
+    if not offset.any():
+        note(
+            "No shortcut showed itself in the first third of the steps, so this is naive training."
+        )
+    return model
 
 
 def label_shares(cell: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -62,6 +62,8 @@ class Result:
         """Naive training, the moved-threshold control and the method, on every split."""
         rule = selection_rule(self.options.select)
         remarks = [f"{k}: {v}" for k, v in self.metrics["remarks"].items()]
+        if "naive" not in self.metrics["scores"]:
+            remarks.append("For naive training and the moved threshold, run experiments table1.")
         return "\n\n".join([score_table(self.metrics["scores"]), "\n".join([rule, *remarks])])
 
     def predict(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> list[str]:
@@ -70,8 +72,18 @@ class Result:
             self._classifier = load_classifier(f"{self.folder}/model", pick_device())[:2]
         model, tokenizer = self._classifier
         pairs = checked(Pairs(text_a, text_b, ["?"] * len(text_a)), "the texts")  # type: ignore[arg-type]
+        check_paired(self.metrics, pairs)
         logits = predict(model, Tokens(pairs, tokenizer, self.options.max_length))
         return [self.classes[k] for k in logits.argmax(1).tolist()]
+
+
+def check_paired(metrics: dict[str, Any], pairs: Pairs) -> None:
+    if metrics["paired"] != (pairs.text_b is not None):
+        kind = "pairs of texts" if metrics["paired"] else "single texts"
+        raise InputError(
+            f"{pairs.source}: the run was trained on {kind}, so give it those. "
+            "In a file, name the columns with --text-a and --text-b."
+        )
 
 
 def all_scores(
@@ -106,6 +118,7 @@ def summarise(run: Run, model: Model) -> Result:
         "data": run.data,
         "remarks": {k: v for k, v in remarks.items() if v and run.options.task},
         "classes": list(run.classes),
+        "paired": run.splits["train"].text_b is not None,
         "stages": run.stages,
         "scores": scores,
         "accuracy": {split: s["accuracy"] for split, s in scores[run.options.method].items()},

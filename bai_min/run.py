@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from .data import Features, Tokens, class_names, label_ids, load_splits, prepare
@@ -67,6 +68,7 @@ class Run:
         """A new run on the same data and tokenizer, with other options for the method."""
         run = copy.copy(self)
         run.options = options
+        run._check()
         run._start()
         return run
 
@@ -74,6 +76,12 @@ class Run:
     def ood(self) -> str | None:
         """The main out-of-distribution split."""
         return "planted" if self.options.plant else next(iter(list(self.splits)[2:]), None)
+
+    @property
+    def borrowed_digest(self) -> dict[str, Any]:
+        """What identifies the partitions from --partitions, in the manner of `data`."""
+        content = save({str(n): m.contiguous() for n, m in self.borrowed.items()})
+        return {"--partitions": {"sha256": sha256(content).hexdigest()}} if self.borrowed else {}
 
     def new_model(self, heads: int = 1) -> Model:
         """The encoder as it was before any fine-tuning, under new heads."""

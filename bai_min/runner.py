@@ -56,6 +56,7 @@ class Runner:
             self._data = _pick(o, _DATA), Run(o, splits)
         run = self._data[1].fork(o)
         shared = self.folder / "shared" / digest(_pick(o, _TRAINING), run.data)
+        finder += digest(run.borrowed_digest) if o.partitions else ""
         run.store = Store(shared, lambda stage: _stage_key(stage, o, finder))
         return run
 
@@ -66,7 +67,7 @@ class Runner:
         """
         found_by = digest(finder.settings()) if finder else ""
         run = self.start(o, found_by)
-        key = digest(o.settings(), o.partitions, run.data, found_by)
+        key = digest(o.settings(), run.borrowed_digest or None, run.data, found_by)
         path = self.folder / "results" / f"{o.method}-seed{o.seed}-{key}.json"
         if not path.exists():
             check_method(run)

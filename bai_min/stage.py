@@ -46,6 +46,8 @@ class Stage:
                 self.optimizer.load_state_dict(saved.pop("optimizer"))
             note(f"{self.name}: resuming after step {saved['step']:,} of {self.steps:,}")
             self.state = saved
+        else:
+            self.run.store.drop_unused()
         self.first_step, self.first_seconds = self.state["step"], self.state["seconds"]
         self.progress = Progress(self.name, self.steps, self.first_step)
         self.clock = self.saved_at = time.perf_counter()

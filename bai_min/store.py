@@ -36,15 +36,21 @@ class Store:
 
     def __init__(self, folder: Path | None = None, rename: Callable[[str], str] = str) -> None:
         self.folder, self.rename = folder, rename
+        self.used: set[Path] = set()
 
     def _path(self, name: str) -> Path:
         assert self.folder
         stage, dot, rest = name.partition(".")
-        return (
-            self.folder
-            / ("cache" if dot else "checkpoints")
-            / f"{self.rename(stage)}{dot}{rest}.pt"
-        )
+        kind = "cache" if dot else "checkpoints"
+        self.used.add(path := self.folder / kind / f"{self.rename(stage)}{dot}{rest}.pt")
+        return path
+
+    def drop_unused(self) -> None:
+        """Delete what a run has not reached yet, as when an earlier stage must be repeated."""
+        if self.folder and self.rename is str and rank() == 0:
+            for kind in ("cache", "checkpoints"):
+                for path in set(self.folder.glob(f"{kind}/*.pt")) - self.used:
+                    path.unlink()
 
     def load(self, name: str) -> Any:
         """The value, or None."""

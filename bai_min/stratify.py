@@ -53,7 +53,7 @@ def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
     rows = len(gradient)
     # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
     scale = rows / gradient.square().mean().clamp(min=1e-20)
-    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()
+    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()  # laid out for speed
     optimizer = torch.optim.Adam([matrix], lr=lr, maximize=True)
     while True:
         yield matrix.detach()
@@ -95,7 +95,7 @@ def partition(env: Tensor) -> Tensor:
 def kmeans(points: Tensor, n: int, steps: int = 50) -> Tensor:
     """Each of the points' (D, F) cluster, of at most n: the stratifier of Table 3's rivals."""
     centres = points[torch.randint(len(points), (1,))]
-    for _ in range(n - 1):  # k-means++: start far apart
+    for _ in range(n - 1):  # start far apart
         distance = (points[:, None] - centres).square().sum(2).amin(1)
         centres = torch.cat(
             [centres, points[(distance / torch.rand_like(distance)).argmax()][None]]

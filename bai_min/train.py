@@ -24,7 +24,7 @@ def bai(run: Run) -> Model:
     """Algorithm 1: find the environments, then intervene on them from fine to coarse."""
     fine, *coarse = run.options.envs
     if not run.borrowed:  # from another run, by --partitions
-        naive(run, predict_train=True)  # f_ref, which takes every shortcut that it finds
+        naive(run, predict_train=True)  # f_ref takes the shortcuts, and sets run.reference
     memberships = {n: find_environments(run, n) for n in dict.fromkeys(run.options.envs)}
     model = fine_round(run, memberships[fine])
     features = run.features("fine", model) if coarse else {}  # Φ is frozen from here on
@@ -37,7 +37,7 @@ def naive(run: Run, predict_train: bool = False) -> Model:
     """Plain fine-tuning. With `predict_train`, its logits for the training rows (D, K) are kept
     as `run.reference`."""
     model = train(run, "reference", run.new_model(), cross_entropy)
-    if predict_train:
+    if predict_train:  # from the last step: --select must not shape the environments
         run.reference = run.outputs("reference", run.unselected(model))
     return model
 
@@ -87,7 +87,7 @@ def coarse_round(
         torch.manual_seed(o.seed + turn)
         nn.init.normal_(heads.weight, std=0.02)
     loss = invariance_loss(run, membership, o.penalty[min(turn, len(o.penalty) - 1)])
-    model = Model(nn.Dropout(o.dropout), heads)  # all that is left of the encoder
+    model = Model(nn.Dropout(o.dropout), heads)  # its inputs are the cached features
     return train(run, f"coarse-{turn}", model, loss, inputs=features, membership=membership).heads
 
 
@@ -146,11 +146,11 @@ def train(
         seed_step(o.seed, step, run.device)  # so a resumed run draws the same dropout
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         for i in range(o.accumulate):
-            part, share = my_share(whole, i, o.accumulate)
+            part, weight = my_share(whole, i, o.accumulate)
             batch = Batch(inputs["train"][part], run.labels[part], part, whole, step, step / steps)
             with torch.autocast(run.device.type, torch.bfloat16, enabled=run.mixed):
                 value = objective(to_device(batch, run.device))
-            (share * value).backward()
+            (weight * value).backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         if not norm.isfinite():
             raise InputError(

@@ -6,7 +6,8 @@ import statistics
 import pytest
 from pytest import approx
 
-from bai_min import Options, experiments, findings, fit, paper, stage
+from bai_min import Options, Pairs, experiments, findings, fit, paper, stage
+from bai_min.run import Run
 from bai_min.runner import Runner
 
 QUICK = dict(max_train=120, max_eval=60, epochs=1, stratify_steps=10, probe_steps=8)
@@ -32,14 +33,17 @@ def test_each_experiment_writes_a_table_json_and_a_plot(command, tmp_path, tiny_
     status, out, err = command(experiments.main, name, *FLAGS, *more, "--out", "x")
     assert status == 0 and "about" in err and "| ---" in out
     assert {path.suffix for path in tmp_path.glob(f"x/{name}-*")} == {".md", ".json", ".png"}
+    if name == "table5":
+        rows = json.loads(next(tmp_path.glob("x/table5-*.json")).read_bytes())["rows"]
+        assert rows["bai"][0]["config"]["lr"] == 2e-5  # not the toy's
     if name not in ("figure1", "figure5"):
         assert all(words in out for words in ("Selection", "majority", "AUC", "moved threshold"))
 
 
 def test_sharing_stages_changes_no_result(tmp_path):
-    runner, base = Runner(tmp_path), Options(**QUICK)
+    runner, run = Runner(tmp_path), Run(Options(**QUICK))
     for name in ("table1", "table2", "table3", "table4", "readings"):
-        for row, own in experiments.rows_of(name, base, True, {}).items():
+        for row, own in experiments.rows_of(name, run, {}).items():
             options = QUICK | own
             shared, alone = runner.result(Options(**options)), fit(**options).metrics
             method = alone["config"]["method"]
@@ -58,11 +62,23 @@ def test_common_stages_run_once_and_finished_runs_never_again(command, trained, 
 
 
 def test_the_papers_rows_are_rows_of_ours():
+    run = Run(Options(**QUICK))
     for number in range(1, 6):
-        ours = experiments.rows_of(f"table{number}", Options(), True, {})
+        ours = experiments.rows_of(f"table{number}", run, {})
         assert set(getattr(paper, f"TABLE{number}")) <= set(ours)
 
 
 def test_the_share_of_the_gap():
     assert findings.gap_closed([60, 72], [50, 52], [70, 72]) == approx([50, 100])
     assert findings.gap_closed([60], [50], [49]) == []
+
+
+def test_the_ceiling_plants_at_chance_for_any_number_of_classes():
+    rows = Pairs(["a"] * 20, None, list("wxyz") * 5)
+    run = Run(Options(train="rows", model="toy", plant=0.9), {"train": rows})
+    assert experiments.rows_of("shortcuts", run, {})["ceiling"]["plant"] == [0.25]
+
+
+def test_a_row_that_cannot_run_is_refused_before_any_training(command, trained):
+    status, _, err = command(experiments.main, "table1", *FLAGS, "--accumulate", 2)
+    assert status == 2 and "whole batches" in err and not trained

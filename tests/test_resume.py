@@ -158,6 +158,14 @@ def test_a_damaged_file(stopped, name, damage):
     assert f"{path.name} is damaged" in stopped[1]()
 
 
+def test_deleting_a_checkpoint_repeats_all_that_came_from_it(splits, tmp_path, no_plots):
+    fit(splits, **QUICK, precision="bfloat16", out=tmp_path)
+    shutil.rmtree(tmp_path / "model")
+    for name in ("metrics.json", "checkpoints/reference.pt"):
+        (tmp_path / name).unlink()
+    assert_close(fit(splits, **QUICK, out=tmp_path).logits, fit(splits, **QUICK).logits)
+
+
 def test_a_checkpoint_cannot_run_code(stopped, tmp_path):
     class Maker:
         def __reduce__(self):

@@ -130,6 +130,7 @@ def test_a_run_from_the_command_line_and_its_folder(command, tmp_path):
         ("--train absent.csv --model toy", "absent.csv"),
         ("--task toy --train rows.csv", "--task"),
         ("--method eiil --accumulate 2", "whole batches"),
+        ("--dynamic", "--method bai-plus"),
         ("--partitions nowhere", "finished run"),
     ],
 )
@@ -153,6 +154,8 @@ def test_partitions_are_reused_only_on_their_own_rows(splits, tmp_path, tiny_ber
     second = fit(splits, model=tiny_bert, epochs=1, partitions=tmp_path / "a")
     assert_close(second.partitions, first.partitions)
     assert [stage["name"] for stage in second.metrics["stages"]] == ["fine", "coarse"]
+    with pytest.raises(InputError, match="--partitions changed"):
+        fit(splits, **QUICK, partitions=tmp_path / "a", out=tmp_path / "a")
     with pytest.raises(InputError, match="other training rows"):
         fit(splits, **QUICK, max_train=149, partitions=tmp_path / "a")
 
@@ -175,7 +178,13 @@ def test_a_users_text_stays_text(tmp_path):
         rows = list(csv.DictReader(file))
     assert {row["text_a"] for row in rows} == {"'" + text for text in texts}
     assert [int(row["environment_of_2"]) for row in rows] == result.partitions[2].argmax(1).tolist()
-    assert all(0.5 < float(row["reference_confidence"]) <= 1 for row in rows)
+    sure = [
+        z.softmax(0)[0 if "good" in row["text_a"] else 1].item()
+        for z, row in zip(result.reference, rows, strict=True)
+    ]
+    assert [float(row["reference_confidence"]) for row in rows] == approx(sure, abs=1e-4)
+    with pytest.raises(InputError, match="single texts"):
+        result.predict(texts, texts)
     report = (tmp_path / "environments.md").read_text(encoding="utf-8")
     assert "script" in report and not any(s in report for s in ("<script>", "<b>", "![a]"))
 
@@ -185,3 +194,24 @@ def test_shared_and_truncated_rows_are_counted(splits, capsys):
     assert (
         "dev: 7 rows, 7 truncated to 8 tokens (--max-length), 7 shared" in capsys.readouterr().err
     )
+
+
+def test_a_run_is_scored_on_its_own_columns_and_its_own_held_out_rows(command, tmp_path):
+    rows = [f"row {i},word {i % 2},{i % 2}" for i in range(300)]
+    (tmp_path / "a.csv").write_text(
+        "\n".join(["premise,hypothesis,label", *rows]), encoding="utf-8"
+    )
+    fit(train="a.csv", text_a="hypothesis", text_b="none", model="toy", method="naive", out="run")
+    for data in ([], ["--file", "a.csv"]):
+        (scores,) = json.loads(command(evaluate_command, "run", *data, "--json")[1]).values()
+        assert scores["accuracy"] == 1
+    assert "held-out rows" in command(evaluate_command, "run", "--seed", 1)[2]
+    assert (
+        "single texts"
+        in command(evaluate_command, "run", "--file", "a.csv", "--text-b", "premise")[2]
+    )
+
+
+def test_a_misspelt_keyword_is_refused():
+    with pytest.raises(InputError, match="'epoch'"):
+        fit(epoch=3)
