@@ -44,7 +44,7 @@ TASKS: dict[int, dict[str, int]] = {
 # a task is built from, or holds a task's key line. So a new module needs no entry here.
 GIVEAWAYS = {
     2: r"irmv1_penalty|environment_risk|head_variance|weights\.mean|einsum\('bh,nkh",
-    3: r"gumbel_softmax|disagreement\(|maximize=True|\.T @ \w+ / ",
+    3: r"gumbel_softmax|maximize=True|\.T @ \w+ / ",
     4: r"invariance_loss|fine_round|coarse_round|\.grow\(",
 }
 

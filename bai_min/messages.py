@@ -31,7 +31,7 @@ def note(text: str, end: str = "\n") -> None:
     """Tell the user something. Of several processes, only the first speaks."""
     if not _quiet and os.environ.get("RANK", "0") == "0":
         # A notebook paints standard error red.
-        file = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+        file = sys.stdout if type(sys.stderr).__module__.startswith("ipykernel") else sys.stderr
         print(("\r\x1b[K" if file.isatty() else "") + text, end=end, file=file, flush=True)
 
 
