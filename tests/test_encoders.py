@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+import torch.nn.functional as F
 from pytest import approx
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, pipeline
@@ -16,14 +17,25 @@ from bai_min.speed import CheapDropout, speed_up
 CPU = torch.device("cpu")
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("lengths", [[9, 4, 6], [9, 9, 9]])
 @pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta", "electra", "distilbert"])
-def test_the_speed_ups_leave_logits_and_gradients_as_they_are(kind):
+def test_the_speed_ups_leave_logits_and_gradients_as_they_are(kind, lengths, training, monkeypatch):
+    def dropout(x, training):  # the same for both models: every third place of the last axis
+        return 1.5 * x * (torch.arange(x.shape[-1]) % 3 != 1) if training else x
+
+    monkeypatch.setattr(F, "dropout", lambda x, p, training, inplace=False: dropout(x, training))
+    monkeypatch.setattr(CheapDropout, "forward", lambda self, x: dropout(x, self.training))
     torch.manual_seed(0)
     sizes = dict(hidden_size=16, num_attention_heads=2, num_hidden_layers=2, vocab_size=30)
     config = AutoConfig.for_model(kind, initializer_range=0.2, **sizes)
-    plain = AutoModelForSequenceClassification.from_config(config).eval()
+    plain = AutoModelForSequenceClassification.from_config(config, attn_implementation="eager")
+    for name, weight in plain.train(training).named_parameters():
+        if name.endswith("bias"):  # they start at zero, which would hide a forgotten one
+            torch.nn.init.normal_(weight, std=0.2)
     speed_up(fast := copy.deepcopy(plain), CPU)
-    mask = (torch.arange(9) < torch.tensor([[9], [4], [6]])).long()
+    assert list(fast.state_dict()) == list(plain.state_dict())  # as checkpoints have them
+    mask = (torch.arange(9) < torch.tensor(lengths)[:, None]).long()
     ids, results = torch.randint(3, 30, (3, 9)), []
     for model in (plain, fast):
         logits = model(input_ids=ids, attention_mask=mask).logits
