@@ -40,9 +40,13 @@ def _methods(*biases: str) -> Rows:
     return _NAIVE | rows | {m: {"method": m} for m in _RIVALS} | _BAI
 
 
+def _has_genre(run: Run) -> bool:
+    return any(run.splits["train"].extra.get("genre", ()))
+
+
 def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
     """What an experiment compares on this run's data. `second` holds table5's encoder."""
-    o, has_genre = run.options, any(run.splits["train"].extra.get("genre", ()))
+    o = run.options
     fine = {"envs": o.envs[:1]}
     match name:
         case "table1":
@@ -56,7 +60,7 @@ def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
                 **_BAI,
             }
         case "table3":
-            stratifiers = ["domain"] * has_genre + ["confidence", "overlap", "auto"]
+            stratifiers = ["domain"] * _has_genre(run) + ["confidence", "overlap", "auto"]
             return _NAIVE | {s: {"stratifier": s} | fine for s in stratifiers}
         case "table4":
             orders = [(2, 5), (5, 3), (5, 3, 2), (5, 2)]
@@ -93,9 +97,7 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
     """Run every row with every seed, and write the table, its JSON and its plot."""
     base, runner = Options(**given), Runner(folder)
     run = runner.start(base)
-    train = run.splits["train"]
-    has_genre = any(train.extra.get("genre", ()))
-    if name == "table3" and has_genre:
+    if name == "table3" and _has_genre(run):
         runner = Runner(folder, genre_only=True)
     elif name == "table3":
         note("The training rows have no genre, so the domain stratifier is left out.")
@@ -105,7 +107,7 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
     if name == "readings" and not run.ood:
         note("There is no --ood split, so the rows that select on it are left out.")
         rows = {row: own for row, own in rows.items() if own["select"] != "ood"}
-    if train.text_b is None:
+    if run.splits["train"].text_b is None:
         note("Single texts have no overlap, so the rows that need it are left out.")
         rows = {row: own for row, own in rows.items() if not row.endswith((", known", "overlap"))}
     if args.rows:
@@ -138,12 +140,8 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
     }
     text = findings.markdown(title, results, published, cost=name == "shortcuts")
     stem = _stem(folder, name, base, seeds, list(rows), second)
-    write_text(stem.with_suffix(".md"), text + "\n")
-    write_json(stem.with_suffix(".json"), {"experiment": name, "seeds": seeds, "rows": results})
-    plots.save(
-        findings.figure(results, published, curve=name == "figure4"), stem.with_suffix(".png")
-    )
-    note(f"Wrote {stem}.md, .json and .png")
+    figure = findings.figure(results, published, curve=name == "figure4")
+    _write(stem, text + "\n", {"experiment": name, "seeds": seeds, "rows": results}, figure)
     return text
 
 
@@ -168,12 +166,16 @@ def _describe(name: str, given: dict[str, Any], args: Any, folder: Path, title: 
             text = report(run.splits["train"], envs, run.reference, run.labels)
             content = {"env_sizes": {n: env.bincount().tolist() for n, env in envs.items()}}
         stem = _stem(folder, name, o, seed)
-        write_text(stem.with_suffix(".md"), text)
-        write_json(stem.with_suffix(".json"), {"experiment": name, "seeds": [seed]} | content)
-        plots.save(figure, stem.with_suffix(".png"))
-        note(f"Wrote {stem}.md, .json and .png")
+        _write(stem, text, {"experiment": name, "seeds": [seed]} | content, figure)
         pages.append(f"**{title}**, seed {seed}\n\n{text}")
     return "\n\n".join(pages)
+
+
+def _write(stem: Path, text: str, content: dict[str, Any], figure: Any) -> None:
+    write_text(stem.with_suffix(".md"), text)
+    write_json(stem.with_suffix(".json"), content)
+    plots.save(figure, stem.with_suffix(".png"))
+    note(f"Wrote {stem}.md, .json and .png")
 
 
 def _stem(folder: Path, name: str, o: Options, *more: Any) -> Path:

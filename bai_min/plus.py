@@ -126,7 +126,7 @@ def balanced_rows(run: Run, cell: Tensor, count: int) -> Tensor:
 
 def takes_a_shortcut(run: Run, model: Model, rows: Tensor) -> bool:
     """Whether the model answers by one discrete feature, and on balanced rows well above chance."""
-    logits = predict(model, run.tokens["train"], rows, run.options.batch_size, run.mixed)
+    logits = predict(model, run.tokens["train"], rows, run.scoring_batch, run.mixed)
     run.work += len(rows) / 3
     accuracy = float((logits.argmax(1) == run.labels[rows]).float().mean())
     return sharpness(logits) >= run.options.sharpness and accuracy > 1 / len(run.classes) + 0.1

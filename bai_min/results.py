@@ -101,14 +101,14 @@ def all_scores(
     }
 
 
-def summarise(run: Run, model: Model) -> Result:
-    """Score the model that a method returned."""
+def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) -> Result:
+    """Score the model that a method returned, beside the `naive` logits or the run's own."""
     final = run.logits.get(run.stages[-1]["id"]) if run.stages else None
     probe = predict(model, run.tokens["dev"], torch.arange(min(len(run.splits["dev"]), 16)), 4)
     if not final or not torch.allclose(probe, final["dev"][: len(probe)], atol=1e-3):
         # The method changed its model after the last stage, or returned an earlier one.
         final = {k: run.outputs("final", model, k) for k in run.splits if k != "train"}
-    scores = all_scores(run, run.logits.get("reference"), final)
+    scores = all_scores(run, naive or run.logits.get("reference"), final)
     remarks = {k: pairs.source.partition(" (")[2][:-1] for k, pairs in run.splits.items()}
     metrics = {
         "format": FORMAT,

@@ -78,6 +78,17 @@ class Run:
         return "planted" if self.options.plant else next(iter(list(self.splits)[2:]), None)
 
     @property
+    def scoring_batch(self) -> int:
+        """The rows in a batch without gradients. It shrinks with --accumulate, as memory does."""
+        return max(2 * self.options.batch_size // self.options.accumulate, 1)
+
+    @property
+    def naive_rows(self) -> float:
+        """A naive run's work in training rows, for estimates of time. A scored row counts half."""
+        scored = sum(map(len, self.splits.values())) - len(self.labels)
+        return self.options.epochs * len(self.labels) + scored / 2
+
+    @property
     def borrowed_digest(self) -> dict[str, Any]:
         """What identifies the partitions from --partitions, in the manner of `data`."""
         content = save({str(n): m.contiguous() for n, m in self.borrowed.items()})
@@ -109,14 +120,14 @@ class Run:
         """
         inputs, table = inputs or self.tokens[split], None
         kind = "logits" if isinstance(module, Model) else "features"
-        size = max(2 * self.options.batch_size // self.options.accumulate, 1)
         mixed = self.mixed and split == "train"
         parts = inputs.lengths.argsort(stable=True).split(4096)
         progress = Progress(f"{stage}: {kind} of {split}", len(parts))
         for i, rows in enumerate(parts):
             name = f"{stage}.{kind}.{list(self.splits).index(split)}.{i}"
             if (part := self.store.load(name)) is None:
-                self.store.save(name, part := predict(module, inputs, rows, size, mixed))
+                part = predict(module, inputs, rows, self.scoring_batch, mixed)
+                self.store.save(name, part)
             if table is None:
                 table = self.store.table(len(inputs.lengths), part.shape[1])
             table[rows] = part

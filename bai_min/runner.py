@@ -10,7 +10,7 @@ from torch import Tensor
 from .data import load_splits
 from .methods import METHODS, check_method
 from .options import Options
-from .results import all_scores, summarise
+from .results import summarise
 from .run import Run, with_genre
 from .store import Store, digest, read_json, write_json
 from .train import cross_entropy, find_environments, naive, train
@@ -74,11 +74,9 @@ class Runner:
             baseline = self._naive_logits(o)
             if finder:
                 run.borrowed = self.partitions(finder).partitions
-            result = summarise(run, METHODS[o.method](run))
-            scores = all_scores(run, baseline, result.logits["final"])
+            result = summarise(run, METHODS[o.method](run), baseline)
             naive_work = o.epochs * -(-len(run.labels) // o.batch_size) * o.batch_size
-            more = {"scores": scores, "ood": run.ood, "cost": run.work / naive_work}
-            write_json(path, result.metrics | more)
+            write_json(path, result.metrics | {"ood": run.ood, "cost": run.work / naive_work})
         return read_json(path, "scores")
 
     def partitions(self, o: Options) -> Run:
@@ -101,5 +99,4 @@ class Runner:
         trial = run.fork(replace(o, select="last"))
         rows = torch.randperm(len(run.labels))[: 8 * o.batch_size]
         train(trial, "trial", trial.new_model(), cross_entropy, rows=rows, epochs=1, scored=False)
-        scoring = sum(map(len, run.splits.values())) - len(run.labels)
-        return trial.stages[0]["seconds"] / len(rows) * (o.epochs * len(run.labels) + scoring / 2)
+        return trial.stages[0]["seconds"] / len(rows) * run.naive_rows

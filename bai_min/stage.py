@@ -103,8 +103,7 @@ class Stage:
 
     def _look(self) -> None:
         run, split, looks = self.run, self.select_on or "", self.state["looks"]
-        size = max(2 * run.options.batch_size // run.options.accumulate, 1)
-        logits = predict(self.model, self.inputs[split], batch_size=size)
+        logits = predict(self.model, self.inputs[split], batch_size=run.scoring_batch)
         accuracy = score(logits, run.classes, run.splits[split])["accuracy"]
         if all(accuracy > look["accuracy"] for look in looks):
             self.state["best"] = copy.deepcopy(self.model.state_dict())
@@ -116,9 +115,7 @@ class Stage:
         seconds = self.state["seconds"] - self.first_seconds
         if done < min(100, self.steps - self.first_step) and seconds < 15:
             return
-        steps = run.options.epochs * len(run.labels) / run.options.batch_size
-        scoring = sum(map(len, run.splits.values())) - len(run.labels)
-        total = run.passes * (steps + scoring / run.options.batch_size / 2) * seconds / done
+        total = run.passes * run.naive_rows / run.options.batch_size * seconds / done
         advice = ""
         if total > 2 * 3600 and run.device.type == "cpu":
             advice = " On a CPU, --preset small and --max-train take minutes."
