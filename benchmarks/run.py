@@ -109,7 +109,8 @@ def measure(name: str, options: Options) -> dict[str, float]:
 
 
 def main() -> None:
-    shared = "task data_dir preset model max_train max_eval epochs batch_size device precision"
+    shared = "task data_dir preset model max_train max_eval epochs batch_size tries"
+    shared += " device precision"
     parser = Parser("python benchmarks/run.py", __doc__, shared)
     parser.add_argument("--repeats", type=int, default=3, help="rounds, each with its own seed")
     parser.add_argument("--json", action="store_true", help="print every measurement")

@@ -28,13 +28,13 @@ class Trivial(nn.Module):
         return self.words(inputs["input_ids"][:, 1] % 16)
 
 
-def measure(path: Path, out: Path) -> dict[str, Any]:
+def measure(path: Path, out: Path, model: str) -> dict[str, Any]:
     idle, start = peak_megabytes(), time.perf_counter()
     with quiet(), patch("bai_min.run.load_encoder", Trivial):
         fit(
             train=path,
             dev=path.with_name("dev.jsonl"),
-            preset="small",
+            model=model,  # for its tokenizer alone
             epochs=1,
             batch_size=256,
             out=out,
@@ -51,7 +51,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[40_000, 400_000, 4_000_000])
     given = vars(parser.parse_args())
     sizes = given.pop("rows")
-    pairs = load_splits(Options(task="mnli", **given), ["dev"])["dev"]
+    options = Options(task="mnli", **given)
+    pairs = load_splits(options, ["dev"])["dev"]
     lines = [json.dumps({"text_a": a, "text_b": b, "label": y}) + "\n" for a, b, y in pairs.rows()]
     for rows in sizes:
         # Here, because /tmp may be memory. The largest size takes about 30 GB.
@@ -60,7 +61,8 @@ def main() -> None:
                 with (path := Path(folder, f"{name}.jsonl")).open("w", encoding="utf-8") as file:
                     file.writelines(lines[i % len(lines)] for i in range(count))
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print({"rows": rows} | pool.apply(measure, (path, Path(folder, "run"))), flush=True)
+                result = pool.apply(measure, (path, Path(folder, "run"), options.model))
+            print({"rows": rows} | result, flush=True)
 
 
 if __name__ == "__main__":
