@@ -29,9 +29,10 @@ def gumbel_softmax(matrix: Tensor, temperature: float = 1.0) -> Tensor:
     """
     scores = matrix.T  # (n, D): a CPU reduces over short rows slowly, and over long ones fast
     uniform = torch.rand_like(scores).clamp_(min=1e-20)
-    soft = ((scores - (-uniform.log()).log()) / temperature).softmax(0)
+    noise = uniform.log_().neg_().log_().neg_()  # in place: at MNLI's size, new memory is slow
+    soft = noise.add_(scores).div_(temperature).softmax(0)
     hard = torch.zeros_like(soft).scatter_(0, soft.max(0, keepdim=True).indices, 1.0)
-    return (hard + (soft - soft.detach())).T
+    return hard.add_(soft - soft.detach()).T
 
 
 def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
