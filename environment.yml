@@ -7,6 +7,10 @@ dependencies:
   - pytorch>=2.6
   - transformers>=5.0
   - matplotlib-base>=3.8
+  - filelock
+  - numpy
+  - safetensors
+  - tqdm
   - jupyter
   - pytest
   - pip

@@ -21,12 +21,13 @@ markers =
 
 def build(out: Path, numbers: Sequence[int] = tuple(TASKS)) -> None:
     def copy(source: Path, pattern: str, folder: str) -> None:
-        (out / folder).mkdir(parents=True, exist_ok=True)
         for path in source.glob(pattern):
-            shutil.copyfile(path, out / folder / path.name)
+            target = out / folder / path.relative_to(source)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
 
     # Only what is named goes in: caches, docs, notebooks and other tests hold solutions.
-    copy(KIT.parent / "bai_min", "*.py", "bai_min")
+    copy(KIT.parent / "bai_min", "**/*.py", "bai_min")
     copy(KIT.parent, "LICENSE", ".")
     copy(KIT / "tests", "checks.py", "tests")
     for n in numbers:

@@ -40,6 +40,7 @@ TASKS: dict[int, dict[str, int]] = {
     },
     5: {},
 }
+_SHORT = {"causal": "shortcuts/causal", "overlap": "shortcuts/overlap"}  # as tasks name them
 # Another function is blanked too, for no points, if its code matches: it then calls the parts that
 # a task is built from, or holds a task's key line. So a new module needs no entry here.
 GIVEAWAYS = {
@@ -51,11 +52,13 @@ GIVEAWAYS = {
 
 def functions(package: Path) -> Iterator[tuple[str, ast.FunctionDef]]:
     """Every function and method of the package, named as the tasks are."""
-    for path in sorted(package.glob("*.py")):
+    for path in sorted(package.rglob("*.py")):
+        module = path.relative_to(package).with_suffix("").as_posix()
+        module = path.stem if module in _SHORT.values() else module
         for node in ast.parse(path.read_bytes()).body:
-            prefix, children = path.stem, [node]
+            prefix, children = module, [node]
             if isinstance(node, ast.ClassDef):
-                prefix, children = f"{path.stem}.{node.name}", node.body
+                prefix, children = f"{module}.{node.name}", node.body
             for child in children:
                 if isinstance(child, ast.FunctionDef):
                     yield f"{prefix}.{child.name}", child
@@ -75,7 +78,9 @@ def withheld(package: Path, number: int) -> list[str]:
 
 
 def file_of(task: str) -> str:
-    return task.partition(".")[0] + ".py"
+    """Its path within the package."""
+    module = task.partition(".")[0]
+    return _SHORT.get(module, module) + ".py"
 
 
 def body_lines(source: str, task: str) -> tuple[slice, int]:

@@ -29,9 +29,9 @@ else:
 
 def _graft(task: str, file: Path) -> None:
     """Put the student's function into our package, so that one mistake is paid for only once."""
-    module_name, *classes, name = task.split(".")
-    module = import_module(f"bai_min.{module_name}")
-    sys.modules["bai_min"].__path__.append(str(file.parent))  # for modules that they added
+    _, *classes, name = task.split(".")
+    module = import_module("bai_min." + file_of(task).removesuffix(".py").replace("/", "."))
+    sys.modules[module.__package__].__path__.append(str(file.parent))  # for modules they added
     owner = reduce(getattr, classes, module)
     delattr(owner, name)  # or ours would stand in for one that they left out
     ours = dict(vars(module))
@@ -88,7 +88,7 @@ def grade_task(submission: Path, number: int, task: str, seed: int, timeout: flo
     """What is wrong with one task. With nothing wrong it earns its points, and otherwise none."""
     name = file_of(task)
     # No deeper than this: a virtual environment in the folder may hold the real package.
-    patterns = (f"bai_min/{name}", name, f"*/bai_min/{name}")
+    patterns = (f"bai_min/{name}", name, Path(name).name, f"*/bai_min/{name}")
     files = [path for pattern in patterns for path in sorted(submission.glob(pattern))]
     if not files:
         return [f"bai_min/{name} is not in the submission."]

@@ -1,116 +1,68 @@
-"""From a task or your own files to batches: splits, planted shortcuts, tokens and batch order.
+"""From labelled texts to batches: Pairs, then Tokens, then a Batch at a time.
 
-The loop meets only the second half of this file, from `Tokens` on.
+Shapes, here and in the other four files: D training rows, B rows in a batch, K classes,
+H features, n environments.
 """
 
+import hashlib
+import json
 import math
-import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from . import toy
-from .download import task_files
-from .messages import InputError, note
-from .options import Options
-from .pairs import Pairs
-from .reader import read_pairs
-from .tasks import TASKS
 
-# Common enough to be one token for BERT, and rare enough in the tasks to mean nothing there.
-_PLANTED_WORDS = "violin tiger marble cactus comet walnut anchor velvet dolphin lantern".split()
+class InputError(ValueError):
+    """Something that the user can mend. The message names the cause and the remedy."""
 
 
-def load_splits(options: Options, only: Sequence[str] = ()) -> dict[str, Pairs]:
-    """Every row of the task or of the user's files: train, dev, then the OOD splits."""
-    o, task = options, TASKS.get(options.task or "")
-    read = partial(read_pairs, text_a=o.text_a, text_b=o.text_b, label=o.label, labels=o.labels)
-    if o.train:
-        splits = {"train": read(o.train)}
-    elif task:
-        files = task_files(task, o.data_dir, only=only)
-        splits = {name: read_pairs(path, task, labels=o.labels) for name, path in files.items()}
-    else:
-        splits = toy.make_toy(o.toy_rates, o.seed)
-    if o.dev:
-        splits["dev"] = read(o.dev, known=class_names(o, splits["train"]))
-    for path in o.ood:
-        name = Path(path).name.split(".")[0] or "ood"
-        while name in (*splits, "dev", "planted"):
-            name += "_ood"
-        splits[name] = read(path, task, known=class_names(o, splits["train"]))
-    return splits
+@dataclass
+class Pairs:
+    """One split, column by column. `text_b` is None for single texts.
 
+    Labels are names, never numbers, so that no two parts can disagree on an order.
+    `extra` holds optional columns, with "" where a row has none: id, genre, heuristic, subcase,
+    group, and shortcut (the class that each known shortcut points to, joined by "|").
+    """
 
-def class_names(options: Options, train: Pairs) -> tuple[str, ...]:
-    """The classes in the order of the model's outputs."""
-    if options.task:
-        return toy.CLASSES if options.task == "toy" else TASKS[options.task].labels
-    return options.labels or tuple(sorted(set(train.labels), key=lambda s: (s.zfill(9), s)))
+    text_a: list[str]
+    text_b: list[str] | None
+    labels: list[str]
+    extra: dict[str, list[str]] = field(default_factory=dict)
+    source: str = ""  # where the rows came from, for messages
+    remark: str = ""  # what a reader of their scores should know
 
+    def __len__(self) -> int:
+        return len(self.labels)
 
-def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) -> dict[str, Pairs]:
-    """Hold out a dev set if there is none, take the samples, and plant the shortcuts."""
-    o = options
-    if "train" in splits and "dev" not in splits:
-        train, dev = hold_out(splits["train"], o.seed)
-        splits = {"train": train, "dev": dev} | {k: v for k, v in splits.items() if k != "train"}
-    splits = {
-        name: sample(pairs, o.max_train if name == "train" else o.max_eval, o.seed)
-        for name, pairs in splits.items()
-    }
-    if o.plant and "dev" in splits:
-        chance = [1 / len(classes)] * len(o.plant)
-        splits["planted"] = plant(splits["dev"], classes, chance, f"{o.seed} planted")
-        for name in {"train", "dev"} & set(splits):
-            splits[name] = plant(splits[name], classes, o.plant, f"{o.seed} {name}")
-    return splits
+    def rows(self) -> "zip[tuple[str, str, str]]":
+        """(text_a, text_b or "", label) for each row."""
+        return zip(self.text_a, self.text_b or [""] * len(self), self.labels, strict=True)
 
+    def take(self, rows: Sequence[int]) -> "Pairs":
+        def pick(column: list[str]) -> list[str]:
+            return [column[i] for i in rows]
 
-def sample(pairs: Pairs, rows: int | None, seed: int) -> Pairs:
-    """At most `rows` rows, drawn at random, in their own order."""
-    if rows is None or rows >= len(pairs):
-        return pairs
-    return pairs.take(sorted(random.Random(seed).sample(range(len(pairs)), rows)))
+        return replace(
+            self,
+            text_a=pick(self.text_a),
+            text_b=self.text_b and pick(self.text_b),
+            labels=pick(self.labels),
+            extra={name: pick(column) for name, column in self.extra.items()},
+        )
 
-
-def hold_out(pairs: Pairs, seed: int) -> tuple[Pairs, Pairs]:
-    """Train and dev. Dev takes a tenth of the rows, but never the last of a class."""
-    order = random.Random(seed).sample(range(len(pairs)), len(pairs))
-    keep = set({pairs.labels[i]: i for i in order}.values())  # one row of each class
-    dev = set([i for i in order if i not in keep][: max(len(pairs) // 10, 1)])
-    if not dev:
-        raise InputError(f"{pairs.source}: too few rows to hold any out. Give more, or --dev.")
-    note(f"No --dev: holding out {len(dev):,} of the {len(pairs):,} training rows.")
-    return pairs.take([i for i in range(len(pairs)) if i not in dev]), pairs.take(sorted(dev))
-
-
-def planted_word(shortcut: int, label: int, classes: int) -> str:
-    lap, index = divmod(shortcut * classes + label, len(_PLANTED_WORDS))
-    return f"{_PLANTED_WORDS[index]}{lap or ''}"
-
-
-def plant(pairs: Pairs, classes: Sequence[str], rates: Sequence[float], seed: int | str) -> Pairs:
-    """For each rate, open the last text with its class's word that often, else with another's."""
-    texts = list(pairs.text_b or pairs.text_a)
-    known = list(pairs.extra.get("shortcut", [""] * len(pairs)))
-    k = len(classes)
-    for shortcut, rate in enumerate(rates):
-        rng = random.Random(f"{seed} {shortcut}")
-        for i, label in enumerate(label_ids(pairs, classes).tolist()):
-            right, other = rng.random() < rate, (label + rng.randrange(1, k)) % k
-            points_to = label if right else other
-            texts[i] = f"{planted_word(shortcut, points_to, k)} {texts[i]}"
-            known[i] = f"{known[i]}|{classes[points_to]}".removeprefix("|")
-    pairs = replace(pairs, extra=pairs.extra | {"shortcut": known})
-    return replace(pairs, text_b=texts) if pairs.text_b else replace(pairs, text_a=texts)
+    def sha256(self) -> str:
+        """A fingerprint of the rows, whatever file format they came in."""
+        digest = hashlib.sha256()
+        for row in self.rows():
+            digest.update(json.dumps(row).encode())
+        return digest.hexdigest()
 
 
 def label_ids(pairs: Pairs, classes: Sequence[str]) -> Tensor:
@@ -122,11 +74,14 @@ def label_ids(pairs: Pairs, classes: Sequence[str]) -> Tensor:
 
 
 class Tokens:
-    """A split, tokenised once and kept end to end without padding. `tokens[rows]` pads a batch."""
+    """A split, tokenised once and kept end to end without padding. `tokens[rows]` pads a batch.
+
+    The tokenizer is one of Hugging Face's, or anything that is called like one.
+    """
 
     def __init__(self, pairs: Pairs, tokenizer: Any, max_length: int = 128) -> None:
         self.pad_id, self.pad_left = tokenizer.pad_token_id, tokenizer.padding_side == "left"
-        self.truncated = 0
+        self.truncated = 0  # rows that were longer than max_length
         pieces: dict[str, list[np.ndarray]] = {}
         lengths: list[int] = []
         for start in range(0, len(pairs), 4096):  # in pieces: Python's lists of ids are large
@@ -137,6 +92,7 @@ class Tokens:
             for key, rows in encoded.items():  # segment ids too, for the models that take them
                 pieces.setdefault(key, []).append(np.fromiter(chain(*rows), np.int32))
             lengths += map(len, encoded["input_ids"])
+            # A row that fills max_length was cut only if one more token would have been taken.
             if full := [i for i, length in enumerate(lengths[start:]) if length == max_length]:
                 a, b = [a[i] for i in full], b and [b[i] for i in full]
                 longer = encode(a, b, max_length=max_length + 1)["input_ids"]
@@ -172,7 +128,7 @@ class Features:
 
 @dataclass
 class Batch:
-    """What a loss is given. A process may hold only a part of the step's batch."""
+    """What a loss is given: a step's rows or, where memory is short, a part of them."""
 
     inputs: Any  # for the encoder
     labels: Tensor  # (B,)
@@ -180,6 +136,17 @@ class Batch:
     whole: Tensor  # the rows of the whole batch
     step: int  # within the stage
     progress: float  # from 0 to 1 over the stage
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """The value with its tensors on the device, also those within a dict or a Batch."""
+    if isinstance(value, dict):
+        return {key: to_device(item, device) for key, item in value.items()}
+    if isinstance(value, Batch):
+        return Batch(**to_device(vars(value), device))
+    if isinstance(value, Tensor):
+        return value.to(device, non_blocking=device.type == "cuda")
+    return value
 
 
 def shuffled_batches(rows: Tensor, lengths: Tensor, size: int, seed: int) -> Iterator[Tensor]:
@@ -193,8 +160,7 @@ def shuffled_batches(rows: Tensor, lengths: Tensor, size: int, seed: int) -> Ite
         yield batches[i]
 
 
-if __name__ == "__main__":
-    from .describe import main
-    from .messages import run_command
+if __name__ == "__main__":  # python -m bai_min.data. A copy of the five files needs none of it.
+    from .commands import main
 
-    run_command(main)
+    main("data")

@@ -2,15 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .data import Features, Tokens
-from .devices import add_up, my_share, to_device
-from .messages import InputError
-from .pairs import Pairs
+from .data import Features, InputError, Pairs, Tokens, to_device
 
 
 @torch.no_grad()
@@ -21,23 +19,18 @@ def predict(
     batch_size: int = 64,
     mixed: bool = False,
 ) -> Tensor:
-    """The model's outputs for `rows` (by default all), in that order, without dropout."""
-    device = next(model.parameters()).device
+    """The model's outputs for `rows` (by default all), in that order, without dropout.
+
+    `mixed` computes them in bfloat16.
+    """
+    device, was_training = next(model.parameters()).device, model.training
     rows = torch.arange(len(inputs.lengths)) if rows is None else rows
-    was_training, outputs = model.training, None
-    model.eval()
     by_length = inputs.lengths[rows].argsort(stable=True)  # so that little is padding
-    with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-        for batch in by_length.split(batch_size):
-            part, share = my_share(batch)
-            output = model(to_device(inputs[rows[part]], device)).float()
-            if outputs is None:
-                outputs = output.new_zeros(len(rows), output.shape[1])
-            if share:
-                outputs[part] = output
+    model.eval()
+    with torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext():
+        outputs = [model(to_device(inputs[b], device)) for b in rows[by_length].split(batch_size)]
     model.train(was_training)
-    assert outputs is not None
-    return add_up(outputs).cpu()
+    return torch.cat(outputs).float().cpu()[by_length.argsort()]
 
 
 def answers(logits: Tensor, classes: Sequence[str], labels: Iterable[str]) -> list[str]:
@@ -125,8 +118,7 @@ def matching_offsets(naive_dev: Tensor, method_dev: Tensor) -> Tensor:
     return offsets
 
 
-if __name__ == "__main__":
-    from .cli import evaluate_command
-    from .messages import run_command
+if __name__ == "__main__":  # python -m bai_min.evaluate. A copy of the five files needs none of it.
+    from .commands import main
 
-    run_command(evaluate_command)
+    main("evaluate")

@@ -1,9 +1,10 @@
-"""Invariant risk minimisation: the penalties and the per-environment heads (Eq. 3, 4, 7, 8, 9).
+"""The model, and invariant risk minimisation: penalties and heads (Eq. 3, 4, 7, 8, 9).
 
-Shapes: B rows in a batch, H features, K classes, n environments.
+XE is the cross-entropy. BAI trains with IRMv2. IRMv1 is here because Eq. 5 is its penalty.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -96,7 +97,7 @@ def environment_logits(features: Tensor, weights: Tensor, env: Tensor) -> Tensor
     features is (B, H), weights is (n, K, H), env is (B,), and the result is (B, K).
     """
     every = torch.einsum("bh,nkh->bnk", features, weights)
-    return every[torch.arange(len(env)), env]
+    return every[torch.arange(len(env), device=env.device), env]
 
 
 def irmv2_loss(
@@ -127,3 +128,27 @@ class Model(nn.Module):
 
     def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
         return self.heads(self.encoder(inputs))
+
+
+class Encoder(nn.Module):
+    """Φ: a Hugging Face sequence classifier, up to its last linear layer. Heads take that place."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        self.last = [name for name, m in network.named_modules() if isinstance(m, nn.Linear)][-1]
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.network(**inputs).logits
+
+    def without_head(self) -> "Encoder":
+        """From now on, what the network calls its logits are the features (B, H)."""
+        self.network.set_submodule(self.last, nn.Identity())
+        return self
+
+
+def set_dropout(config: Any, rate: float) -> None:
+    """Set every dropout rate in a Hugging Face config. Each kind of model names them its way."""
+    for key, value in config.to_dict().items():
+        if "drop" in key and "layerdrop" not in key and type(value) in (int, float):
+            setattr(config, key, rate)

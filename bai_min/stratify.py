@@ -1,7 +1,8 @@
 """Automatic stratification: from a reference model's logits to environments (Eq. 5, 6).
 
-Shapes: D training rows, K classes, n environments. A membership (D, n) gives each row's
-probability of being in each environment; in a hard partition its rows are one-hot.
+An environment is a subset of the training rows. We look for those on which the reference model
+behaves least alike. A membership (D, n) gives each row's probability of being in each
+environment; in a hard partition its rows are one-hot.
 """
 
 from collections.abc import Iterator
@@ -27,12 +28,11 @@ def gumbel_softmax(matrix: Tensor, temperature: float = 1.0) -> Tensor:
     With soft = softmax((M + G) / τ) and Gumbel noise G = −log(−log U), the value is the one-hot
     argmax of soft, and the gradient is that of soft itself ("straight through").
     """
-    scores = matrix.T  # (n, D): a CPU reduces over short rows slowly, and over long ones fast
-    uniform = torch.rand_like(scores).clamp_(min=1e-20)
-    noise = uniform.log_().neg_().log_().neg_()  # in place: at MNLI's size, new memory is slow
-    soft = noise.add_(scores).div_(temperature).softmax(0)
-    hard = torch.zeros_like(soft).scatter_(0, soft.max(0, keepdim=True).indices, 1.0)
-    return hard.add_(soft - soft.detach()).T
+    uniform = torch.rand_like(matrix).clamp(min=1e-20)
+    noise = -torch.log(-torch.log(uniform))
+    soft = ((matrix + noise) / temperature).softmax(-1)
+    hard = F.one_hot(soft.argmax(-1), soft.shape[-1])
+    return hard + (soft - soft.detach())  # the bracket is 0, but has soft's gradient
 
 
 def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
     rows = len(gradient)
     # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
     scale = rows / gradient.square().mean().clamp(min=1e-20)
-    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()  # laid out for speed
+    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()  # (D, n)
     optimizer = torch.optim.Adam([matrix], lr=lr, maximize=True)
     while True:
         yield matrix.detach()
@@ -91,39 +91,3 @@ def best_matrix(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) 
 def partition(env: Tensor) -> Tensor:
     """The hard membership (D, n) of each row's environment (D,). Empty ones get no column."""
     return F.one_hot(env.unique(return_inverse=True)[1]).float()
-
-
-def kmeans(points: Tensor, n: int, steps: int = 50) -> Tensor:
-    """Each of the points' (D, F) cluster, of at most n: the stratifier of Table 3's rivals."""
-    centres = points[torch.randint(len(points), (1,))]
-    for _ in range(n - 1):  # start far apart
-        distance = (points[:, None] - centres).square().sum(2).amin(1)
-        centres = torch.cat(
-            [centres, points[(distance / torch.rand_like(distance)).argmax()][None]]
-        )
-    for _ in range(steps):
-        cluster = (points[:, None] - centres).square().sum(2).argmin(1)
-        members = partition(cluster)
-        centres = members.T @ points / members.sum(0)[:, None]
-    return cluster
-
-
-def confidences(logits: Tensor, labels: Tensor) -> Tensor:
-    """(D, 2): the probability of the top class, and of the true one."""
-    p = logits.softmax(1)
-    return torch.stack([p.amax(1), p.gather(1, labels[:, None])[:, 0]], dim=1)
-
-
-def eiil_matrix(logits: Tensor, labels: Tensor, steps: int = 300, lr: float = 0.1) -> Tensor:
-    """EIIL (Creager et al., 2021), which Eq. 5 grew from: M (D, 2) for two soft environments.
-
-    It has one scalar dummy scale, and divides each environment's loss by all D rows.
-    """
-    gradient = dummy_gradient(logits, labels).sum(1)
-    matrix = (0.01 * torch.randn(len(labels), 2)).to(logits.device).requires_grad_()
-    optimizer = torch.optim.Adam([matrix], lr=lr, eps=1e-16, maximize=True)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        (gradient @ matrix.softmax(1) / len(labels)).square().sum().backward()
-        optimizer.step()
-    return matrix.detach()

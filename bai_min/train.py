@@ -1,30 +1,39 @@
-"""Algorithm 1, and the one training loop that every method uses."""
+"""BAI's Algorithm 1, then the one training loop that every method uses, then what a run needs.
 
+Start here. `bai` calls stratify.py (Eq. 5, 6) for the environments and irm.py (Eq. 7 to 9) for
+the loss. data.py makes the batches, and evaluate.py the scores. The five need nothing else:
+
+    run = BasicRun({"train": Pairs(a, b, y), "dev": dev}, Hyperparameters(model=name, epochs=1))
+    print(score(predict(bai(run), run.tokens["dev"]), run.classes, dev))
+"""
+
+from __future__ import annotations
+
+import copy
 import math
-from collections.abc import Callable, Mapping
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import stratify
-from .data import Batch, Features, Tokens, shuffled_batches
-from .devices import my_share, parallel, seed_step, to_device
-from .irm import Heads, Model, irmv2_loss, relative_variance
-from .messages import InputError
-from .overlap import overlaps
-from .run import Run
-from .stage import Stage
+from .data import Batch, Features, Pairs, Tokens, label_ids, shuffled_batches, to_device
+from .evaluate import predict
+from .irm import Encoder, Heads, Model, irmv2_loss, relative_variance, set_dropout
 
 Loss = Callable[[Model, Batch], Tensor]  # a mean over the batch's rows
 
 
-def bai(run: Run) -> Model:
+def bai(run: BasicRun) -> Model:
     """Algorithm 1: find the environments, then intervene on them from fine to coarse."""
-    fine, *coarse = run.options.envs
-    if not run.borrowed:  # from another run, by --partitions
-        naive(run, predict_train=True)  # f_ref takes the shortcuts, and sets run.reference
+    fine, *coarse = run.options.envs  # how many environments each round has: 5, then 2
+    if not run.borrowed:  # unless the environments are given
+        naive(run, predict_train=True)  # f_ref, which takes the shortcuts
     memberships = {n: find_environments(run, n) for n in dict.fromkeys(run.options.envs)}
     model = fine_round(run, memberships[fine])
     features = run.features("fine", model) if coarse else {}  # Φ is frozen from here on
@@ -33,44 +42,29 @@ def bai(run: Run) -> Model:
     return model  # Eq. 9: it predicts with the mean of all its heads
 
 
-def naive(run: Run, predict_train: bool = False) -> Model:
-    """Plain fine-tuning. With `predict_train`, its logits for the training rows (D, K) are kept
-    as `run.reference`."""
+def naive(run: BasicRun, predict_train: bool = False) -> Model:
+    """Plain fine-tuning. With `predict_train`, it is f_ref and sets `run.reference`."""
     model = train(run, "reference", run.new_model(), cross_entropy)
-    if predict_train:  # from the last step: --select must not shape the environments
-        run.reference = run.outputs("reference", run.unselected(model))
+    if predict_train:
+        run.reference = run.outputs("reference", run.at_last_step(model))
     return model
 
 
-def find_environments(run: Run, n: int) -> Tensor:
-    """Eq. 5 and 6, or another stratifier: the training rows' membership (D, n)."""
-    o, pairs = run.options, run.splits["train"]
+def find_environments(run: BasicRun, n: int) -> Tensor:
+    """Eq. 5 and 6: the training rows' membership (D, n) of n environments."""
+    o = run.options
 
-    def find() -> Tensor:
+    def solve() -> Tensor:
         torch.manual_seed(o.seed)
-        match o.stratifier:
-            case "auto":
-                matrix = stratify.best_matrix(
-                    run.reference, run.labels, n, o.stratify_steps, o.tries
-                )
-                if o.membership == "drawn":
-                    return matrix.softmax(1)
-                env = matrix.argmax(1)
-            case "random":
-                env = torch.randint(n, (len(pairs),))
-            case "confidence":
-                env = stratify.kmeans(stratify.confidences(run.reference, run.labels), n)
-            case "overlap":
-                env = stratify.kmeans(overlaps(pairs)[:, None], n)
-            case "domain":
-                genres = {genre: e for e, genre in enumerate(sorted(set(pairs.extra["genre"])))}
-                env = torch.tensor([genres[genre] for genre in pairs.extra["genre"]])
-        return stratify.partition(env)
+        matrix = stratify.best_matrix(run.reference, run.labels, n, o.stratify_steps, o.tries)
+        if o.membership == "drawn":
+            return matrix.softmax(1)
+        return stratify.partition(matrix.argmax(1))
 
-    return run.partition(n, find)
+    return run.environments(n, solve)
 
 
-def fine_round(run: Run, membership: Tensor) -> Model:
+def fine_round(run: BasicRun, membership: Tensor) -> Model:
     """Eq. 7: train a fresh encoder, with one head for each environment."""
     model = run.new_model(heads=membership.shape[1])
     loss = invariance_loss(run, membership, run.options.penalty[0])
@@ -78,7 +72,7 @@ def fine_round(run: Run, membership: Tensor) -> Model:
 
 
 def coarse_round(
-    run: Run, heads: Heads, features: Mapping[str, Features], membership: Tensor, turn: int = 1
+    run: BasicRun, heads: Heads, features: Mapping[str, Features], membership: Tensor, turn: int = 1
 ) -> Heads:
     """Eq. 8: on frozen features, add and train one head for each environment. Return them all."""
     o = run.options
@@ -95,7 +89,7 @@ def cross_entropy(model: Model, batch: Batch) -> Tensor:
     return F.cross_entropy(model(batch.inputs), batch.labels)
 
 
-def invariance_loss(run: Run, membership: Tensor, penalty: float) -> Loss:
+def invariance_loss(run: BasicRun, membership: Tensor, penalty: float) -> Loss:
     """The loss of Eq. 7 and 8 for the environments of `membership` (D, n)."""
     membership = membership.to(run.device)
     share = membership.mean(0)
@@ -112,7 +106,7 @@ def invariance_loss(run: Run, membership: Tensor, penalty: float) -> Loss:
 
 
 def train(
-    run: Run,
+    run: BasicRun,
     name: str,
     model: Model,
     loss: Loss,
@@ -139,29 +133,19 @@ def train(
     )
     model.to(run.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0, fused=True)
-    stage = Stage(run, name, model, optimizer, steps, inputs if scored else {}, membership)
-    objective = parallel(model, loss)  # loss(model, batch), in step with any other processes
+    stage = Stage(name, model, optimizer, steps, inputs if scored else {}, membership)
+    objective = run.objective(model, loss)
 
-    for step, whole in islice(enumerate(batches), stage.resume(), None):
-        seed_step(o.seed, step, run.device)  # so a resumed run draws the same dropout
+    for step, whole in run.watch(stage, batches):
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
-        for i in range(o.accumulate):
-            part, weight = my_share(whole, i, o.accumulate)
+        for part, weight in run.parts(whole):
             batch = Batch(inputs["train"][part], run.labels[part], part, whole, step, step / steps)
-            with torch.autocast(run.device.type, torch.bfloat16, enabled=run.mixed):
-                value = objective(to_device(batch, run.device))
-            (weight * value).backward()
-        norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        if not norm.isfinite():
-            raise InputError(
-                f"The loss is not finite at step {step + 1} of {name}. The last good checkpoint "
-                "is kept. Start a new run with a lower --lr or --penalty, or --precision float32."
-            )
+            value = weight * objective(to_device(batch, run.device))
+            value.backward()
+            stage.losses.append(value.detach())
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        stage.after_step()  # progress, checkpoints and --select
-
-    stage.finish()
     return model.eval()
 
 
@@ -171,8 +155,120 @@ def warm_up_then_decay(step: int, steps: int) -> float:
     return min((step + 1) / warm_up, (steps - step) / max(steps - warm_up, 1))
 
 
-if __name__ == "__main__":
-    from .cli import train_command
-    from .messages import run_command
+@dataclass(kw_only=True)
+class Hyperparameters:
+    """The paper's values, and ours where it gives none."""
 
-    run_command(train_command)
+    model: str = "google-bert/bert-base-uncased"  # a Hugging Face encoder's name or folder
+    max_length: int = 128  # tokens kept of each row
+    epochs: int = 3
+    lr: float = 2e-5  # the paper has 5e-5 for MNLI
+    batch_size: int = 32
+    dropout: float = 0.1
+    seed: int = 0
+    device: str = "cpu"
+
+    envs: tuple[int, ...] = (5, 2)  # n in the fine round, and in each coarse one
+    penalty: tuple[float, ...] = (100.0,)  # λ in each round; the last one repeats
+    stratify_steps: int = 200  # of Eq. 5
+    tries: int = 1  # solve Eq. 5 this often, and keep the best
+
+    # The authors' code differs from their paper. The second value of each is the code's.
+    loss: str = "paper"  # or "released": a plain mean over the batch, and another Var(W)
+    membership: str = "argmax"  # or "drawn": a row's environment is drawn from M at each step
+    head_init: str = "mean"  # or "random": where a round's heads start
+
+
+@dataclass
+class Stage:
+    """One call of `train`, as a run may watch it."""
+
+    name: str
+    model: Model
+    optimizer: torch.optim.Optimizer
+    steps: int
+    inputs: Mapping[str, Tokens | Features]  # the splits to score afterwards
+    membership: Tensor | None
+    losses: list[Tensor] = field(default_factory=list)
+
+
+class BasicRun:
+    """What a method works with, all in memory: the data as tensors, and fresh models.
+
+    `splits` has "train" and any others. Without a `tokenizer` and an `encoder` of your own,
+    they are those of `options.model`. Each stage trains a copy of the encoder.
+    """
+
+    def __init__(
+        self,
+        splits: dict[str, Pairs],
+        options: Hyperparameters,
+        tokenizer: Any = None,
+        encoder: nn.Module | None = None,
+    ) -> None:
+        if tokenizer is None:
+            from transformers import AutoTokenizer  # here, because the import takes seconds
+
+            tokenizer = AutoTokenizer.from_pretrained(options.model)
+        self.splits, self.options, self.encoder = splits, options, encoder
+        self.device = torch.device(options.device)
+        self.classes = tuple(sorted(set(splits["train"].labels)))  # in the order of the logits
+        self.labels = label_ids(splits["train"], self.classes)  # (D,)
+        self.tokens = {k: Tokens(v, tokenizer, options.max_length) for k, v in splits.items()}
+        self.reference = torch.empty(0, len(self.classes))  # f_ref's logits (D, K), once trained
+        self.borrowed: dict[int, Tensor] = {}  # {n: membership}, to use in place of Eq. 5's
+        self.partitions: dict[int, Tensor] = {}  # {n: membership}, as they were used
+
+    def new_encoder(self) -> nn.Module:
+        """Φ as it was before any fine-tuning."""
+        if self.encoder is not None:
+            return copy.deepcopy(self.encoder)
+        from transformers import AutoConfig, AutoModelForSequenceClassification
+
+        config = AutoConfig.from_pretrained(self.options.model)
+        set_dropout(config, self.options.dropout)
+        network = AutoModelForSequenceClassification.from_pretrained(
+            self.options.model, config=config, dtype=torch.float32, use_kernels=False
+        )
+        return Encoder(network).without_head()
+
+    def new_model(self, heads: int = 1) -> Model:
+        """A fresh encoder under this many new heads."""
+        torch.manual_seed(self.options.seed)
+        encoder = self.new_encoder()
+        width = predict(encoder, self.tokens["train"], torch.arange(1)).shape[1]
+        weight = 0.02 * torch.randn(heads, len(self.classes), width)
+        if self.options.head_init == "mean":
+            weight = weight[:1].expand_as(weight)
+        return Model(encoder, Heads(weight)).to(self.device)
+
+    def features(self, stage: str, model: Model) -> dict[str, Features]:
+        """Φ(X) for every split, computed once."""
+        return {k: Features(self.outputs(stage, model.encoder, k)) for k in self.splits}
+
+    # The rest does the least that it can. The command line's `Run` adds what each comment says.
+
+    def outputs(self, stage: str, module: nn.Module, split: str = "train") -> Tensor:
+        return predict(module, self.tokens[split])  # a cache, under the stage's name
+
+    def environments(self, n: int, solve: Callable[[], Tensor]) -> Tensor:
+        self.partitions[n] = self.borrowed[n] if self.borrowed else solve()  # other stratifiers
+        return self.partitions[n]
+
+    def watch(self, stage: Stage, batches: Iterator[Tensor]) -> Iterator[tuple[int, Tensor]]:
+        return enumerate(batches)  # resuming, progress, checkpoints, selection and scores
+
+    def parts(self, rows: Tensor) -> list[tuple[Tensor, float]]:
+        return [(rows, 1.0)]  # smaller parts, each with its weight, and several processes
+
+    def objective(self, model: Model, loss: Loss) -> Callable[[Batch], Tensor]:
+        return partial(loss, model)  # half precision
+
+    def at_last_step(self, model: Model) -> Model:
+        return model  # undoing a selection, which must not shape the environments
+
+
+if __name__ == "__main__":  # python -m bai_min.train. A copy of the five files needs none of it.
+    from .commands import main
+
+    main("train")

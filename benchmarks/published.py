@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bai_min import InputError
 from bai_min.irm import irmv1_loss
-from bai_min.messages import InputError, run_command
-from bai_min.stratify import eiil_matrix
+from bai_min.methods.baselines import eiil_matrix
+from bai_min.output.messages import run_command
 
 
 def linear_environment(scale: float, rows: int = 1000) -> tuple[Tensor, Tensor]:

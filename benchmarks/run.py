@@ -15,10 +15,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bai_min import METHODS, InputError, Options, stratify
 from bai_min.evaluate import predict, score
-from bai_min.messages import note, quiet, run_command
-from bai_min.options import Parser
+from bai_min.output.messages import note, quiet, run_command
+from bai_min.output.tables import table
 from bai_min.run import Run
-from bai_min.tables import table
+from bai_min.run.options import Parser
 
 
 def ours(run: Run, method: str) -> dict[str, float]:
@@ -125,7 +125,9 @@ def main() -> None:
     pairs = len(run.labels) * run.options.epochs
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["transformers.trainer", "bai_min.api", "bai_min.speed"])
+    context.set_forkserver_preload(
+        ["transformers.trainer", "bai_min.commands.fit", "bai_min.run.speed"]
+    )
     rounds: list[dict[str, Any]] = [{} for _ in range(repeats)]
     with context.Pool(1, maxtasksperchild=1) as pool:  # a process each, for its peak memory
         for seed, turns in enumerate(rounds):

@@ -12,9 +12,9 @@ from run import peak_megabytes
 from torch import Tensor, nn
 
 from bai_min import Options, fit
-from bai_min.data import load_splits
-from bai_min.messages import quiet, run_command
-from bai_min.options import Parser
+from bai_min.output.messages import quiet, run_command
+from bai_min.run.options import Parser
+from bai_min.run.splits import load_splits
 
 
 class Trivial(nn.Module):
@@ -30,7 +30,7 @@ class Trivial(nn.Module):
 
 def measure(path: Path, out: Path, model: str) -> dict[str, Any]:
     idle, start = peak_megabytes(), time.perf_counter()
-    with quiet(), patch("bai_min.run.load_encoder", Trivial):
+    with quiet(), patch("bai_min.run.full.load_encoder", Trivial):
         fit(
             train=path,
             dev=path.with_name("dev.jsonl"),

@@ -2,9 +2,9 @@
 
 import argparse
 
-from bai_min.download import task_files
-from bai_min.messages import run_command
-from bai_min.tasks import TASKS
+from bai_min.output.messages import run_command
+from bai_min.reader.download import task_files
+from bai_min.reader.tasks import TASKS
 
 
 def main() -> None:

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from bai_min import Pairs
-from bai_min.messages import run_command
-from bai_min.overlap import words
-from bai_min.toy import make_toy
+from bai_min.output.messages import run_command
+from bai_min.shortcuts.overlap import words
+from bai_min.shortcuts.toy import make_toy
 
 torch.set_num_threads(1)  # the tests' tensors are too small to share out
 

@@ -127,7 +127,7 @@ def test_broken_submissions_lose_only_their_own_points(tmp_path):
     submission(tmp_path / "b" / "work", {"causal.condition": "return ("})
     (tmp_path / "c").mkdir()  # loose files: one lacks its functions, and one has a helper
     (tmp_path / "c" / "causal.py").write_text("from bai_min.causal import *", "utf-8")
-    shutil.copy(ROOT / "bai_min" / "overlap.py", tmp_path / "c" / "mine.py")
+    shutil.copy(ROOT / "bai_min/shortcuts/overlap.py", tmp_path / "c" / "mine.py")
     (tmp_path / "c" / "overlap.py").write_text("from .mine import overlap", "utf-8")
     (tmp_path / "d").mkdir()
     folders = [tmp_path / name for name in "abcd"]
@@ -154,13 +154,15 @@ def test_the_seed_reaches_the_inputs(tmp_path):
 def test_no_solution_is_in_the_copy(starter):
     files = {path: read(path) for path in starter.rglob("*") if path.is_file()}
     assert {path.suffix for path in files} == {".py", ".md", ".ini", ""}
+    ours, theirs = ({p.relative_to(r) for p in r.glob("bai_min/**/*.py")} for r in (ROOT, starter))
+    assert theirs == ours and Path("bai_min/run/full.py") in theirs
     for task in POINTS:
         source = read(ROOT / "bai_min" / file_of(task))
         lines = [line.strip() for line in source.split("\n")[body_lines(source, task)[0]]]
         for path, text in files.items():
             shown = sum(len(line) for line in lines if line in text)
             assert shown < sum(map(len, lines)) / 2, f"{path} gives {task} away: see GIVEAWAYS."
-    code = "\n".join(text for path, text in files.items() if path.parent.name == "bai_min")
+    code = "\n".join(text for path, text in files.items() if "bai_min" in path.parts[-3:])
     for telltale in ("weights.mean", "bh,nkh", "maximize=True", "create_graph", ".T @ points"):
         assert telltale not in code
     assert all(ast.get_docstring(f) for name, f in functions(starter / "bai_min") if name in POINTS)
@@ -169,8 +171,8 @@ def test_no_solution_is_in_the_copy(starter):
 def test_a_new_module_that_varies_a_solution_is_withheld(tmp_path):
     root = submission(tmp_path / "project", {})
     shutil.copytree(KIT, root / "assignments")
-    (root / "bai_min" / "newer.py").write_text(
-        "from . import train\n"
+    (root / "bai_min/methods/newer.py").write_text(
+        "from .. import train\n"
         "def variant(\n    run,\n):\n"
         "    # First the secret\n"
         "    return train.fine_round(run, train.find_environments(run, 5))\n"
@@ -184,7 +186,7 @@ def test_a_new_module_that_varies_a_solution_is_withheld(tmp_path):
     for number, hidden in ((4, True), (1, False)):
         out = tmp_path / str(number)
         python(root / "assignments" / "build.py", "--out", out, "--assignment", number)
-        text = read(out / "bai_min" / "newer.py")
+        text = read(out / "bai_min/methods/newer.py")
         assert [word in text for word in ("secret", "fine_round", "grow")] == [not hidden] * 3
         assert "return 42" in text and "variant" in ast.dump(ast.parse(text))
 
@@ -196,7 +198,7 @@ def test_one_assignment_blanks_its_own_bodies_and_gives_the_rest(tmp_path):
     changed = {name for name in ours if ast.dump(ours[name]) != ast.dump(theirs[name])}
     hidden = {name for name in theirs if "Withheld" in ast.dump(theirs[name])}
     assert changed - hidden == set(TASKS[3])
-    assert "stratify.eiil_matrix" in hidden and not hidden & set(POINTS)
+    assert "methods/baselines.eiil_matrix" in hidden and not hidden & set(POINTS)
     for task in TASKS[3]:
         assert ast.get_docstring(theirs[task]) and len(theirs[task].body) == 2
         assert ast.get_docstring(theirs[task]) == ast.get_docstring(ours[task])

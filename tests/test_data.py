@@ -5,14 +5,16 @@ import torch
 from pytest import approx
 from transformers import AutoTokenizer
 
-from bai_min import Pairs, data, toy
-from bai_min.overlap import overlaps
+from bai_min import Pairs, data
+from bai_min.run import splits
+from bai_min.shortcuts import planting, toy
+from bai_min.shortcuts.overlap import overlaps
 
 
 def test_the_toy_is_what_it_says():
-    splits = toy.make_toy()
+    made = toy.make_toy()
     for name, rate in {"train": 0.95, "dev": 0.95, "ood": 0.5}.items():
-        pairs = splits[name]
+        pairs = made[name]
         entailed = torch.tensor([label == "entailment" for label in pairs.labels])
         factive = [
             text.split()[2] in ("proved", "knew", "showed", "revealed") for text in pairs.text_a
@@ -21,15 +23,15 @@ def test_the_toy_is_what_it_says():
         assert (torch.tensor(factive) == entailed).float().mean() == approx(toy.CEILING, abs=0.02)
         assert (copied == entailed).float().mean() == approx(rate, abs=0.025)
         assert torch.equal(toy.true_environments(pairs), (copied != entailed).long())
-    assert len({row[:2] for pairs in splits.values() for row in pairs.rows()}) == 12_000
+    assert len({row[:2] for pairs in made.values() for row in pairs.rows()}) == 12_000
 
 
 def test_two_planted_words_are_right_at_their_rates_and_independent(labelled):
     classes = ("x", "y", "z")
-    planted = data.plant(labelled(*classes * 2000), classes, (0.9, 0.6), seed=0)
+    planted = planting.plant(labelled(*classes * 2000), classes, (0.9, 0.6), seed=0)
     right = torch.tensor(
         [
-            [data.planted_word(j, classes.index(label), 3) in text.split() for j in (0, 1)]
+            [planting.planted_word(j, classes.index(label), 3) in text.split() for j in (0, 1)]
             for _, text, label in planted.rows()
         ]
     ).float()
@@ -39,14 +41,14 @@ def test_two_planted_words_are_right_at_their_rates_and_independent(labelled):
 
 def test_a_sample_is_seeded_and_not_the_first_rows(labelled):
     pairs = labelled(*map(str, range(1000)))
-    one, again, other = (data.sample(pairs, 100, seed).labels for seed in (0, 0, 1))
+    one, again, other = (splits.sample(pairs, 100, seed).labels for seed in (0, 0, 1))
     assert one == again != other
     assert len(set(one)) == 100 and max(map(int, one)) > 900
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_holding_out_loses_no_row_and_no_class(labelled, seed):
-    train, dev = data.hold_out(labelled(*"a" * 18, "b", "c"), seed)
+    train, dev = splits.hold_out(labelled(*"a" * 18, "b", "c"), seed)
     assert set(train.labels) == set("abc") and dev.labels == ["a", "a"] and len(train) == 18
 
 

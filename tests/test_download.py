@@ -16,11 +16,10 @@ from pathlib import Path
 
 import pytest
 
-from bai_min import download
-from bai_min.download import task_files
-from bai_min.messages import InputError
-from bai_min.reader import read_pairs
-from bai_min.tasks import TASKS
+from bai_min import InputError
+from bai_min.reader import download, read_pairs
+from bai_min.reader.download import task_files
+from bai_min.reader.tasks import TASKS
 
 MNLI, FEVER, QQP = TASKS["mnli"], TASKS["fever"], TASKS["qqp"]
 ROWS = 24
@@ -178,7 +177,7 @@ def test_fever_falls_back_to_the_substitute_for_both_splits(server, tmp_path, fa
     server.faults["fever.dev.jsonl?dl=1"] = fault  # which has no checksum
     files = task_files(FEVER, tmp_path)
     for split in ("train", "dev"):
-        assert "a substitute for" in read_pairs(files[split], FEVER).source
+        assert "a substitute for" in read_pairs(files[split], FEVER).remark
 
 
 def test_failure_says_where_to_put_the_file_and_keeps_the_rest(server, tmp_path):
@@ -280,7 +279,7 @@ def test_data_scripts(tmp_path, monkeypatch, capsys):
 
 
 def test_training_on_a_fresh_machine_fetches_its_data(server, tmp_path):
-    from bai_min.cli import train_command  # the only test here that needs torch
+    from bai_min.commands.train import main as train_command  # the only test here that needs torch
 
     folders = ["--data-dir", str(tmp_path / "data"), "--out", str(tmp_path / "run")]
     train_command(["--task", "mnli", "--model", "toy", "--epochs", "1", "--envs", "2", *folders])

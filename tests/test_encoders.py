@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, pipeline
 
 from bai_min import InputError, fit
-from bai_min.encoders import load_encoder, load_tokenizer
-from bai_min.speed import CheapDropout, speed_up
+from bai_min.run.encoders import load_encoder, load_tokenizer
+from bai_min.run.speed import CheapDropout, speed_up
 
 CPU = torch.device("cpu")
 

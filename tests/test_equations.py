@@ -9,7 +9,10 @@ from pytest import approx
 from torch import tensor
 from torch.testing import assert_close
 
-from bai_min import causal, irm, stratify
+from bai_min import irm, stratify
+from bai_min.methods.baselines import eiil_matrix
+from bai_min.run.stratifiers import kmeans
+from bai_min.shortcuts import causal
 
 LN2, LN3 = math.log(2), math.log(3)
 
@@ -99,15 +102,15 @@ def test_more_tries_keep_the_partition_with_the_highest_objective():
 def test_eiil_finds_the_split_by_sign():
     logits, labels = 2 * torch.randn(500, 3), torch.randint(3, (500,))
     slopes = [by_autograd(z[None], y[None]).sum() for z, y in zip(logits, labels, strict=True)]
-    same = stratify.eiil_matrix(logits, labels).argmax(1) == (torch.stack(slopes) > 0)
+    same = eiil_matrix(logits, labels).argmax(1) == (torch.stack(slopes) > 0)
     assert same.all() or not same.any()
 
 
 def test_kmeans_finds_clear_clusters_and_survives_too_few():
     truth = torch.arange(90) % 3
-    found = stratify.kmeans(10.0 * truth[:, None] + torch.randn(90, 2), 3)
+    found = kmeans(10.0 * truth[:, None] + torch.randn(90, 2), 3)
     assert torch.equal(found[:, None] == found, truth[:, None] == truth)
-    assert stratify.partition(stratify.kmeans(torch.ones(9, 1), 5)).shape == (9, 1)
+    assert stratify.partition(kmeans(torch.ones(9, 1), 5)).shape == (9, 1)
 
 
 def test_eq_7_by_hand():

@@ -7,9 +7,9 @@ import torch
 from pytest import approx
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from bai_min.cli import evaluate_command
+from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.evaluate import answers, auc, matching_offsets, score
-from bai_min.tasks import TASKS
+from bai_min.reader.tasks import TASKS
 
 NLI, FEVER = TASKS["mnli"].labels, TASKS["fever"].labels
 

@@ -6,9 +6,11 @@ import statistics
 import pytest
 from pytest import approx
 
-from bai_min import Options, Pairs, experiments, findings, fit, paper, stage
-from bai_min.run import Run
-from bai_min.runner import Runner
+from bai_min import Options, Pairs, fit
+from bai_min.experiments import command as experiments
+from bai_min.experiments import over_seeds, paper
+from bai_min.experiments.sharing import Runner
+from bai_min.run import Run, watcher
 
 QUICK = dict(max_train=120, max_eval=60, epochs=1, stratify_steps=10, probe_steps=8)
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
@@ -17,13 +19,13 @@ FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
 @pytest.fixture
 def trained(monkeypatch):
     """The names of the stages that take a first step."""
-    names, after_step = [], stage.Stage.after_step
+    names, after_step = [], watcher.Watcher.after_step
 
     def spy(self):
         names.extend([self.name] * (self.state["step"] == 0 and self.name != "trial"))
         after_step(self)
 
-    monkeypatch.setattr(stage.Stage, "after_step", spy)
+    monkeypatch.setattr(watcher.Watcher, "after_step", spy)
     return names
 
 
@@ -69,8 +71,8 @@ def test_the_papers_rows_are_rows_of_ours():
 
 
 def test_the_share_of_the_gap():
-    assert findings.gap_closed([60, 72], [50, 52], [70, 72]) == approx([50, 100])
-    assert findings.gap_closed([60], [50], [49]) == []
+    assert over_seeds.gap_closed([60, 72], [50, 52], [70, 72]) == approx([50, 100])
+    assert over_seeds.gap_closed([60], [50], [49]) == []
 
 
 def test_the_ceiling_plants_at_chance_for_any_number_of_classes():

@@ -8,9 +8,9 @@ import random
 
 import pytest
 
-from bai_min import formats
-from bai_min.messages import InputError
-from bai_min.reader import MAX_LINE, read_pairs
+from bai_min import InputError
+from bai_min.reader import formats, read_pairs
+from bai_min.reader.labelled import MAX_LINE
 
 HEADER = ["premise", "hypothesis", "label"]
 ROWS = [

@@ -9,10 +9,11 @@ from pytest import approx
 from torch import tensor
 from torch.testing import assert_close
 
-from bai_min import METHODS, InputError, Options, Pairs, baselines, fit, plus, toy
-from bai_min.methods import WITH_BIAS
-from bai_min.overlap import overlap_features
+from bai_min import METHODS, InputError, Options, Pairs, fit
+from bai_min.methods import WITH_BIAS, baselines, plus
 from bai_min.run import Run
+from bai_min.shortcuts import toy
+from bai_min.shortcuts.overlap import overlap_features
 
 # Two rows of class 0. The model gives them 1/2 and 3/4, and the bias model 4/5 and 1/5.
 LOGITS, LABELS = tensor([[0.5, 0.5], [0.75, 0.25]]).log(), tensor([0, 0])

@@ -13,7 +13,7 @@ import pytest
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from bai_min.tasks import TASKS
+from bai_min.reader.tasks import TASKS
 
 refresh = runpy.run_path(str(Path(__file__).parents[1] / "notebooks" / "refresh.py"))
 NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["faults"]

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from bai_min.messages import InputError
-from bai_min.pairs import Pairs
-from bai_min.predictions import read_predictions, write_csv, write_predictions
+from bai_min import InputError
+from bai_min.data import Pairs
+from bai_min.reader.predictions import read_predictions, write_csv, write_predictions
 
 
 def rows_with(*ids):

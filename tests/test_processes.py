@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 from torch.testing import assert_close
 
-from bai_min import fit, open_run, store
-from bai_min.devices import on_device
+from bai_min import fit, open_run
+from bai_min.run import folder as store
+from bai_min.run.devices import on_device
 
 # 97 rows leave a last batch of one, so one process has none. Most batches lack an environment.
 SHARED = dict(max_train=97, max_eval=21, epochs=2, batch_size=6, dropout=0, lr=1e-3, device="cpu")

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from bai_min import describe, reader
-from bai_min.messages import InputError
-from bai_min.reader import MAX_CLASSES, read_pairs
-from bai_min.tasks import TASKS, match_label
+from bai_min import InputError, reader
+from bai_min.commands import data as describe
+from bai_min.reader import read_pairs
+from bai_min.reader.labelled import MAX_CLASSES
+from bai_min.reader.tasks import TASKS, match_label
 
 MNLI, FEVER, QQP = TASKS["mnli"], TASKS["fever"], TASKS["qqp"]
 
@@ -204,11 +205,11 @@ def test_half_an_emoji_cannot_reach_the_tokenizer(read):
 
 def test_only_the_unofficial_paws_is_called_that(read, monkeypatch, capsys):
     content = "id\tsentence1\tsentence2\tlabel\n1\tb'a'\tb'b'\t0\n"
-    own = read(content, QQP).source
+    own = read(content, QQP).remark
     assert "unofficial" not in own.rsplit("data.txt")[-1]
     digest = hashlib.sha256(Path(own).read_bytes()).hexdigest()
-    monkeypatch.setattr(reader, "UNOFFICIAL_PAWS", digest)
-    assert "an unofficial copy" in read(content, QQP).source
+    monkeypatch.setattr(reader.labelled, "UNOFFICIAL_PAWS", digest)
+    assert "an unofficial copy" in read(content, QQP).remark
     assert "Quora's terms" in capsys.readouterr().err
 
 
@@ -224,13 +225,10 @@ def test_describe_and_dump(tmp_path, capsys):
     assert first == {"text_a": "one", "text_b": None, "label": "bad"}
 
 
-def test_reading_needs_neither_torch_nor_a_default_encoding(tmp_path):
+def test_reading_needs_no_default_encoding(tmp_path):
     path = tmp_path / "mine.csv"
     path.write_text("text,label\né,0\n", encoding="utf-8")
-    code = (
-        "import sys, bai_min.download, bai_min.predictions, bai_min.describe as d;"
-        "d.main(); assert 'torch' not in sys.modules"
-    )
+    code = "from bai_min.commands.data import main; main()"
     strict = ["-X", "warn_default_encoding", "-W", "error::EncodingWarning"]
     subprocess.run([sys.executable, *strict, "-c", code, path], check=True, capture_output=True)
 

@@ -15,8 +15,10 @@ import torch
 from filelock import FileLock
 from torch.testing import assert_close
 
-from bai_min import METHODS, InputError, fit, open_run, store, train
-from bai_min.cli import evaluate_command, train_command
+from bai_min import METHODS, InputError, fit, open_run, train
+from bai_min.commands.evaluate import main as evaluate_command
+from bai_min.commands.train import main as train_command
+from bai_min.run import folder as store
 
 QUICK = dict(model="toy", epochs=1, batch_size=64, stratify_steps=5, checkpoint_every=0)
 FLAGS = "--max-train 200 --max-eval 50 --epochs 1 --stratify-steps 5 --out run".split()
@@ -30,8 +32,9 @@ def contents(folder):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes longer than these runs do."""
-    for name in ("save", "stages", "comparison", "environments"):
-        monkeypatch.setattr(f"bai_min.plots.{name}", lambda *_: None)
+    for name in ("save", "stages", "comparison"):
+        monkeypatch.setattr(f"bai_min.output.plots.{name}", lambda *_: None)
+    monkeypatch.setattr("bai_min.shortcuts.pictures.environments", lambda *_: None)
 
 
 def fail_at_write(monkeypatch, number, error):

@@ -12,7 +12,8 @@ from torch.testing import assert_close
 from transformers import get_linear_schedule_with_warmup
 
 from bai_min import InputError, Options, Pairs, fit, open_run, stratify, train
-from bai_min.cli import evaluate_command, train_command
+from bai_min.commands.evaluate import main as evaluate_command
+from bai_min.commands.train import main as train_command
 from bai_min.run import Run
 
 QUICK = dict(model="toy", epochs=2, stratify_steps=20)

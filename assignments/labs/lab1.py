@@ -7,11 +7,11 @@ import sys
 
 import torch
 
-from bai_min.causal import backdoor_adjust, condition, frequencies
-from bai_min.messages import run_command
-from bai_min.overlap import overlaps
+from bai_min.output.messages import run_command
 from bai_min.reader import read_pairs
-from bai_min.toy import make_toy
+from bai_min.shortcuts.causal import backdoor_adjust, condition, frequencies
+from bai_min.shortcuts.overlap import overlaps
+from bai_min.shortcuts.toy import make_toy
 
 ROWS = 100_000
 HIGH = 0.8  # an overlap from here up counts as high

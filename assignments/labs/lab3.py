@@ -8,7 +8,7 @@ from itertools import islice
 
 import torch
 
-from bai_min.baselines import logistic_regression
+from bai_min.methods.baselines import logistic_regression
 from bai_min.stratify import ascend, disagreement, dummy_gradient
 
 ROWS = 4000

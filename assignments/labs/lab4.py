@@ -5,8 +5,8 @@ import sys
 from contextlib import redirect_stderr
 
 from bai_min import fit
-from bai_min.messages import run_command
-from bai_min.options import Parser
+from bai_min.output.messages import run_command
+from bai_min.run.options import Parser
 
 SEEDS = (0, 1, 2)
 VARIANTS = {

@@ -4,7 +4,7 @@ import pytest
 import torch
 from checks import close, require, seeded  # noqa: F401
 
-from bai_min import causal, overlap
+from bai_min.shortcuts import causal, overlap
 
 pytestmark = pytest.mark.a1
 

@@ -8,9 +8,9 @@ from bai_min import train
 from bai_min.data import Features
 from bai_min.evaluate import predict
 from bai_min.irm import Heads, Model
-from bai_min.options import Options
 from bai_min.run import Run
-from bai_min.toy import make_toy
+from bai_min.run.options import Options
+from bai_min.shortcuts.toy import make_toy
 
 pytestmark = pytest.mark.a4
 

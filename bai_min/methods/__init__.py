@@ -1,0 +1,66 @@
+"""Every method by name, and what each of them needs."""
+
+from collections.abc import Callable
+
+from ..data import InputError
+from ..irm import Model
+from ..output.messages import warn
+from ..run import Run
+from ..run.devices import processes
+from ..train import bai, naive
+from . import baselines
+from .plus import bai_plus
+
+METHODS: dict[str, Callable[[Run], Model]] = {
+    "bai": bai,
+    "naive": naive,
+    "bai-plus": bai_plus,
+    "reweight": baselines.reweight,
+    "poe": baselines.poe,
+    "learned-mixin": baselines.learned_mixin,
+    "conf-reg": baselines.conf_reg,
+    "forgettable": baselines.forgettable,
+    "self-debias": baselines.self_debias,
+    "eiil": baselines.eiil,
+    "jtt": baselines.jtt,
+    "group-dro": baselines.group_dro,
+    "naive-heads": baselines.naive_heads,
+}
+WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
+# Their losses are not sums over rows, or they keep a state that one process must see whole.
+_WHOLE_BATCHES = ("forgettable", "eiil", "group-dro")
+# Rough costs in naive runs, for the estimate of the time. The others cost a little over one.
+_PASSES = {"naive": 1.0, "bai": 2.3, "conf-reg": 2.4, "eiil": 2.2, "group-dro": 2.2, "jtt": 1.7}
+_PASSES["bai-plus"] = 1.5
+
+
+def passes(method: str) -> float:
+    return _PASSES.get(method, 1.3)
+
+
+def check_name(method: str) -> None:
+    if method not in METHODS:
+        raise InputError(f"--method cannot be {method!r}. Expected one of {', '.join(METHODS)}.")
+
+
+def check_method(run: Run) -> None:
+    """Refuse, before any training, a method that cannot work on this run."""
+    o = run.options
+    check_name(o.method)
+    if o.method in _WHOLE_BATCHES and o.accumulate * processes() > 1:
+        raise InputError(
+            f"--method {o.method} needs whole batches. Run it in one process without "
+            "--accumulate, if need be with a smaller --batch-size."
+        )
+    if o.dynamic and o.method != "bai-plus":
+        raise InputError("--dynamic is a variant of bai-plus. Add --method bai-plus.")
+    if o.partitions and o.method not in ("bai", "naive"):
+        raise InputError(f"--method {o.method} takes no partitions. Leave out --partitions.")
+    if o.method in WITH_BIAS and o.bias == "known":
+        if run.splits["train"].text_b is None:
+            raise InputError("Single texts have no known bias such as overlap. Use --bias unknown.")
+        if o.plant or o.train:
+            warn(
+                f"{o.method}'s known bias is lexical overlap (on FEVER, the claim alone), which "
+                "may not be this data's shortcut. --bias unknown assumes none."
+            )

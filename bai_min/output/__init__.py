@@ -1,0 +1,1 @@
+"""What the user sees: messages, tables, plots, and files that are whole or absent."""

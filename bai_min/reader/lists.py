@@ -1,0 +1,26 @@
+"""Rows that a Python program hands over as lists."""
+
+from collections.abc import Sequence
+
+from ..data import InputError, Pairs
+
+
+def checked(pairs: Pairs, name: str) -> Pairs:
+    """A user's own Pairs, with lists for columns, or a refusal."""
+
+    def column(title: str, values: Sequence[str]) -> list[str]:
+        if isinstance(values, str) or not 0 < len(values) == len(pairs.text_a):
+            raise InputError(f"{name}: {title} must be a list of strings, one for each row.")
+        for row, value in enumerate(values):
+            if not isinstance(value, str):
+                raise InputError(f"{name}: {title}[{row}] is {value!r}. Give a string.")
+        return list(values)
+
+    return Pairs(
+        column("text_a", pairs.text_a),
+        None if pairs.text_b is None else column("text_b", pairs.text_b),
+        column("labels", pairs.labels),
+        {title: column(title, values) for title, values in pairs.extra.items()},
+        pairs.source or name,
+        pairs.remark,
+    )

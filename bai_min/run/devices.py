@@ -1,0 +1,124 @@
+"""Where the tensors live: the device, its precision, and the other processes of `torchrun`."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from ..data import InputError
+
+T = TypeVar("T")
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+        name = next((kind for kind in gpus if gpus[kind]), "cpu")
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    try:
+        return torch.zeros(1, device=name).add(1).cpu().to(name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"--device {name} is not available here. Try --device cpu.") from None
+
+
+def fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16 itself. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+
+
+def processes() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+@contextmanager
+def on_device(device: torch.device) -> Iterator[None]:
+    """Join the other processes, if `torchrun` started any, and explain a lack of memory."""
+    join = int(os.environ.get("WORLD_SIZE", 1)) > 1 and processes() == 1
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if join:  # the others wait while the first process downloads, or solves Eq. 5
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=6))
+    try:
+        yield
+    except RuntimeError as error:
+        if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+            raise
+        raise InputError(
+            f"The {device.type} device ran out of memory. Run the same command with a higher "
+            "--accumulate, such as 4: it splits each batch, and the run resumes. "
+            "When only scoring, lower --batch-size."
+        ) from None
+    if join:
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def by_first(compute: Callable[[], T]) -> T:
+    """Let the first process compute or read something, and give all its result or its refusal."""
+    if processes() == 1:
+        return compute()
+    box: list[Any] = [None]
+    if rank() == 0:
+        try:
+            box = [compute()]
+        except (InputError, OSError) as error:
+            box = [error]
+    dist.broadcast_object_list(box)
+    if isinstance(box[0], Exception):
+        raise box[0]
+    return box[0]
+
+
+def my_share(rows: Tensor, part: int = 0, parts: int = 1) -> tuple[Tensor, float]:
+    """This process's rows of one part of a batch, and the weight that their mean loss has.
+
+    Gradients are averaged over the processes and summed over the parts, so these weights give
+    the whole batch's mean however unevenly it divides. A process without rows must still take
+    part in the average: it gets one row, with no weight.
+    """
+    mine = rows[rank() * parts + part :: processes() * parts]
+    return mine if len(mine) else rows[:1], len(mine) / len(rows) * processes()
+
+
+def add_up(tensor: Tensor) -> Tensor:
+    """The sum over the processes."""
+    if processes() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def seed_step(seed: int, step: int, device: torch.device) -> None:
+    """Make this step's random numbers depend on nothing that came before it."""
+    value = hash((seed, step, rank())) % 2**32
+    # torch.manual_seed visits every kind of device, which takes longer than a step of the toy.
+    (torch.default_generator if device.type == "cpu" else torch).manual_seed(value)
+
+
+class _Objective(nn.Module):
+    """DistributedDataParallel follows only what happens within one `forward`."""
+
+    def __init__(self, model: nn.Module, loss: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.model, self.loss = model, loss
+
+    def forward(self, batch: Any) -> Tensor:
+        return self.loss(self.model, batch)
+
+
+def parallel(model: nn.Module, loss: Callable[..., Tensor]) -> nn.Module:
+    """A module that computes `loss(model, batch)`, and averages gradients over the processes."""
+    objective = _Objective(model, loss)
+    return objective if processes() == 1 else nn.parallel.DistributedDataParallel(objective)

@@ -1,0 +1,180 @@
+"""Every option of a run, for the command line and for Python alike."""
+
+import argparse
+import math
+import os
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NoReturn, get_args, get_origin
+
+from ..data import InputError
+from ..train import Hyperparameters
+
+MAX_ENVS = 100
+# These say where and how fast a run goes, not what it computes: they may change on resuming.
+# Files are recognised by their rows, not by their paths.
+_INCIDENTAL = (
+    "out device precision accumulate checkpoint_every data_dir train dev ood partitions"
+).split()
+_FROM_PRESET: Any = None
+
+
+def _option(
+    default: Any, help: str, *choices: str, within: tuple[float, float] | None = None
+) -> Any:
+    return field(default=default, metadata={"help": help, "choices": choices, "within": within})
+
+
+_COUNT = (1, math.inf)
+
+
+@dataclass(kw_only=True)
+class Options(Hyperparameters):
+    """What to train, and how. An option that is left out comes from the preset."""
+
+    # fmt: off
+    task: str | None = _option(None, "a built-in task (default: toy)", "toy", "mnli", "fever", "qqp")
+    train: str | None = _option(None, "your own training file, in place of a task")
+    dev: str | None = _option(None, "your own dev file (default: a tenth of --train, held out)")
+    ood: tuple[str, ...] = _option((), "your own out-of-distribution files")
+    text_a: str | None = _option(None, "the column of the first text")
+    text_b: str | None = _option(None, "the column of the second text, or none")
+    label: str | None = _option(None, "the column of the label")
+    labels: tuple[str, ...] = _option((), "the classes' names, in the order of integer labels")
+    data_dir: str | None = _option(None, "the tasks' folder (default: BAI_DATA, or your cache)")
+    plant: tuple[float, ...] = _option((), "plant words that name the label this often", within=(0, 1))
+    toy_rates: tuple[float, ...] = _option((0.95,), "how often the toy's one or two shortcuts are right", within=(0, 1))
+    max_train: int | None = _option(None, "train on a seeded sample of this size", within=_COUNT)
+    max_eval: int | None = _option(None, "score on seeded samples of this size", within=_COUNT)
+    max_length: int = _option(128, "tokens kept of each pair", within=(8, 8192))
+
+    preset: str = _option("paper", "the paper's settings, its code's, or a laptop's", "paper", "released", "small")
+    method: str = _option("bai", "bai, naive, bai-plus or a baseline (see docs/methods.md)")
+    stratifier: str = _option("auto", "what finds the environments", "auto", "random", "confidence", "overlap", "domain")
+    envs: tuple[int, ...] = _option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
+    penalty: tuple[float, ...] = _option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
+    stratify_steps: int = _option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
+    tries: int = _option(_FROM_PRESET, "solve Eq. 5 this often, and keep the best", within=_COUNT)
+    loss: str = _option(_FROM_PRESET, "Eq. 7 and 8 as printed, or as in the authors' code", "paper", "released")
+    membership: str = _option(_FROM_PRESET, "a row's environment: M's argmax, or drawn each step", "argmax", "drawn")
+    head_init: str = _option(_FROM_PRESET, "where a round's heads start", "mean", "random")
+    partitions: str | None = _option(None, "a finished run whose partitions to use")
+    bias: str = _option("unknown", "the bias model of reweight, poe, learned-mixin and conf-reg", "known", "unknown")
+    probe_steps: int = _option(64, "steps that bai-plus gives a shortcut to show itself", within=_COUNT)
+    dynamic: bool = _option(False, "bai-plus without probes: one run, and at most one shortcut")
+    sharpness: float = _option(0.9, "how clean a split bai-plus takes for a shortcut", within=(0, 1))
+
+    model: str = _option(_FROM_PRESET, "a Hugging Face encoder's name or folder, or toy")
+    epochs: int = _option(_FROM_PRESET, "passes over the data in each stage", within=_COUNT)
+    lr: float = _option(_FROM_PRESET, "the peak learning rate", within=(1e-12, 100))
+    batch_size: int = _option(32, "rows in a step, over all processes", within=_COUNT)
+    dropout: float = _option(0.1, "every dropout rate of the encoder", within=(0, 0.99))
+    select: str = _option(_FROM_PRESET, "the checkpoint that a stage keeps; ood is an oracle", "last", "dev", "ood")
+    seed: int = _option(0, "seeds the samples, the weights and the batches", within=(0, 2**31))
+
+    accumulate: int = _option(1, "split each batch into this many parts, to save memory", within=_COUNT)
+    device: str = _option("auto", "cpu, cuda, cuda:1, mps, or the best there is")
+    precision: str = _option("auto", "for training; auto takes bfloat16 where it is faster", "auto", "float32", "bfloat16")
+    checkpoint_every: float = _option(120.0, "seconds between checkpoints", within=(0, math.inf))
+    out: str | None = _option(None, "the run folder (default: under runs/, named from the options)")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if self.task and (self.train or self.dev):
+            raise InputError("--task brings its own train and dev. Leave it out to use your files.")
+        if self.dev and not self.train:
+            raise InputError("--dev needs --train.")
+        if not self.train:
+            self.task = self.task or "toy"
+        for name, value in self._preset().items():
+            if getattr(self, name) is self.__dataclass_fields__[name].default is _FROM_PRESET:
+                setattr(self, name, value)
+        for option in fields(self):
+            setattr(self, option.name, _checked(option, getattr(self, option.name)))
+        if not (self.envs and self.penalty and 1 <= len(self.toy_rates) <= 2):
+            raise InputError("--envs and --penalty take one value or more, --toy-rates one or two.")
+
+    def _preset(self) -> dict[str, Any]:
+        preset = asdict(Hyperparameters()) | {"select": "last"}
+        if self.task == "mnli":
+            preset.update(lr=5e-5)
+        if self.preset == "released":
+            preset.update(
+                envs=(5, 2, 2, 2) if self.task == "mnli" else (5, 2),
+                penalty=({"fever": 1e5, "qqp": 1e3}.get(self.task or "", 1e4), 100.0),
+                stratify_steps=3000,
+                loss="released",
+                membership="drawn",
+                head_init="random",
+            )
+        if self.preset == "small":
+            preset.update(model="google/bert_uncased_L-2_H-128_A-2", epochs=2, lr=3e-4)
+            # At 100, this encoder's heads drift apart and their mean is the naive head again.
+            preset.update(penalty=(1000.0,), tries=5)
+        if self.model == "toy" or (self.task == "toy" and self.model is None):
+            preset.update(model="toy", epochs=5, lr=1e-2)
+        return preset
+
+    def essentials(self) -> dict[str, Any]:
+        """The options that decide the result."""
+        return {name: value for name, value in asdict(self).items() if name not in _INCIDENTAL}
+
+    def settings(self) -> dict[str, Any]:
+        """The essentials that are not at a fixed default. A new option leaves them as they are."""
+        defaults = {option.name: option.default for option in fields(self)}
+        return {name: value for name, value in self.essentials().items() if value != defaults[name]}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _kind(option: Any) -> type:
+    """int, float, str or bool: the type of an option, or of each of its values."""
+    return (get_args(option.type) or [option.type])[0]
+
+
+def _checked(option: Any, value: Any) -> Any:
+    """The value as its option's own type, or a refusal."""
+    kind, choices, within = _kind(option), option.metadata["choices"], option.metadata["within"]
+    many = get_origin(option.type) is tuple
+
+    def check(item: Any) -> Any:
+        item = os.fspath(item) if isinstance(item, os.PathLike) else item
+        if not isinstance(item, (int, float) if kind is float else kind):
+            expected = f"a value of type {kind.__name__}"
+        elif choices and item not in choices:
+            expected = "one of " + ", ".join(choices)
+        elif within and not (within[0] <= item <= within[1] and item != math.inf):
+            low, high = within
+            expected = f"{low} or more" if high == math.inf else f"a value from {low} to {high}"
+        else:
+            return kind(item)
+        raise InputError(f"{flag(option.name)} cannot be {item!r}. Expected {expected}.")
+
+    if many:
+        return tuple(map(check, value if isinstance(value, list | tuple) else [value]))
+    return value if value is None and option.default is None else check(value)
+
+
+class Parser(argparse.ArgumentParser):
+    """Parses the options that were given and no others, so that a flag overrides its preset."""
+
+    def __init__(self, prog: str, description: str, only: str = "") -> None:
+        super().__init__(prog, description=description, allow_abbrev=False)
+        for option in map(Options.__dataclass_fields__.__getitem__, Options.__annotations__):
+            if only and option.name not in only.split():
+                continue
+            text = option.metadata["help"]
+            if option.default and option.type is not bool:
+                text += f" (default: {str(option.default).strip('(,)')})"
+            how: dict[str, Any] = dict(
+                type=_kind(option),
+                nargs="+" if get_origin(option.type) is tuple else None,
+                choices=option.metadata["choices"] or None,
+            )
+            if option.type is bool:
+                how = dict(action="store_true")
+            self.add_argument(flag(option.name), default=argparse.SUPPRESS, help=text, **how)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")

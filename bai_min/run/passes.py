@@ -1,0 +1,50 @@
+"""A model's outputs for many rows: shared among the processes, with progress, and resumable."""
+
+import torch
+from torch import Tensor, nn
+
+from ..data import Features, Tokens
+from ..evaluate import predict
+from ..output.messages import Progress
+from .devices import add_up, my_share
+from .folder import Store
+
+_CHUNK = 4096  # rows in each file of the cache
+
+
+def one_pass(
+    module: nn.Module,
+    inputs: Tokens | Features,
+    batch_size: int,
+    title: str,
+    *,
+    rows: Tensor | None = None,
+    mixed: bool = False,
+    store: Store | None = None,
+    name: str = "",
+) -> Tensor:
+    """What `predict` gives. A `store` keeps the finished chunks under `name`."""
+    store, table = store or Store(), None
+    rows = torch.arange(len(inputs.lengths)) if rows is None else rows
+    progress = Progress(title, len(rows))
+
+    def compute(chunk: Tensor, done: int) -> Tensor:
+        pieces = []
+        for piece in chunk.split(8 * batch_size):
+            mine, share = my_share(torch.arange(len(piece)))
+            output = predict(module, inputs, piece[mine], batch_size, mixed)
+            pieces.append(output.new_zeros(len(piece), output.shape[1]))
+            if share:
+                pieces[-1][mine] = output
+            progress.update(done := done + len(piece))
+        return add_up(torch.cat(pieces).to(next(module.parameters()).device)).cpu()
+
+    for i, places in enumerate(inputs.lengths[rows].argsort(stable=True).split(_CHUNK)):
+        if (part := store.load(f"{name}.{i}")) is None:
+            store.save(f"{name}.{i}", part := compute(rows[places], i * _CHUNK))
+        if table is None:
+            table = store.table(len(rows), part.shape[1])
+        table[places] = part
+    progress.update(len(rows))
+    assert table is not None
+    return table

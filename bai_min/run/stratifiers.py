@@ -1,0 +1,61 @@
+"""Other ways than Eq. 5 to find environments: the rivals of the paper's Table 3."""
+
+import torch
+from torch import Tensor
+
+from ..data import InputError, Pairs
+from ..output.messages import note
+from ..shortcuts.overlap import overlaps
+from ..stratify import partition
+from .options import MAX_ENVS, Options
+
+
+def stratified(o: Options, n: int, pairs: Pairs, reference: Tensor, labels: Tensor) -> Tensor:
+    """The membership (D, n) that `o.stratifier` gives the training rows."""
+    torch.manual_seed(o.seed)
+    match o.stratifier:
+        case "random":
+            env = torch.randint(n, (len(pairs),))
+        case "confidence":
+            env = kmeans(confidences(reference, labels), n)
+        case "overlap":
+            env = kmeans(overlaps(pairs)[:, None], n)
+        case "domain":
+            genres = {genre: e for e, genre in enumerate(sorted(set(pairs.extra["genre"])))}
+            env = torch.tensor([genres[genre] for genre in pairs.extra["genre"]])
+    return partition(env)
+
+
+def kmeans(points: Tensor, n: int, steps: int = 50) -> Tensor:
+    """Each of the points' (D, F) cluster, of at most n."""
+    centres = points[torch.randint(len(points), (1,))]
+    for _ in range(n - 1):  # start far apart
+        distance = (points[:, None] - centres).square().sum(2).amin(1)
+        centres = torch.cat(
+            [centres, points[(distance / torch.rand_like(distance)).argmax()][None]]
+        )
+    for _ in range(steps):
+        cluster = (points[:, None] - centres).square().sum(2).argmin(1)
+        members = partition(cluster)
+        centres = members.T @ points / members.sum(0)[:, None]
+    return cluster
+
+
+def confidences(logits: Tensor, labels: Tensor) -> Tensor:
+    """(D, 2): the probability of the top class, and of the true one."""
+    p = logits.softmax(1)
+    return torch.stack([p.amax(1), p.gather(1, labels[:, None])[:, 0]], dim=1)
+
+
+def with_genre(pairs: Pairs) -> Pairs:
+    """The rows that have a genre."""
+    genres = pairs.extra.get("genre", [])
+    if not 0 < len(set(genres) - {""}) <= MAX_ENVS:
+        raise InputError(
+            f"{pairs.source}: --stratifier domain needs a column named genre, with 1 to "
+            f"{MAX_ENVS} different values. Add one, or choose another stratifier."
+        )
+    if "" not in genres:
+        return pairs
+    note(f"Leaving out {genres.count(''):,} training rows that have no genre.")
+    return pairs.take([i for i, genre in enumerate(genres) if genre])

@@ -1,0 +1,41 @@
+"""Lexical overlap: the best-known shortcut in pairs of sentences."""
+
+import re
+
+import torch
+from torch import Tensor
+
+from ..data import InputError, Pairs
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
+
+
+def overlap(text_a: str, text_b: str) -> float:
+    """The share of the second text's `words`, repeats counted, that are also in the first.
+
+    A second text without words has an overlap of 0.
+    """
+    first, second = set(words(text_a)), words(text_b)
+    return sum(word in first for word in second) / max(len(second), 1)
+
+
+def overlaps(pairs: Pairs) -> Tensor:
+    """(D,): every pair's `overlap`."""
+    if pairs.text_b is None:
+        raise InputError(
+            f"{pairs.source}: single texts have no lexical overlap. "
+            "Use --bias unknown and a --stratifier other than overlap."
+        )
+    return torch.tensor([overlap(a, b) for a, b, _ in pairs.rows()])
+
+
+def overlap_features(pairs: Pairs) -> Tensor:
+    """(D, 4): the second text is a run of the first; has only its words; overlap; length gap."""
+    share, rows = overlaps(pairs), []
+    for text_a, text_b, _ in pairs.rows():
+        a, b = words(text_a), words(text_b)
+        rows.append((f" {' '.join(b)} " in f" {' '.join(a)} ", len(a) - len(b)))
+    inside, gap = torch.tensor(rows, dtype=torch.float32).T
+    return torch.stack([inside, share == 1, share, gap.sign() * gap.abs().log1p()], dim=1)
