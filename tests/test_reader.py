@@ -205,9 +205,9 @@ def test_half_an_emoji_cannot_reach_the_tokenizer(read):
 
 def test_only_the_unofficial_paws_is_called_that(read, monkeypatch, capsys):
     content = "id\tsentence1\tsentence2\tlabel\n1\tb'a'\tb'b'\t0\n"
-    own = read(content, QQP).remark
-    assert "unofficial" not in own.rsplit("data.txt")[-1]
-    digest = hashlib.sha256(Path(own).read_bytes()).hexdigest()
+    own = read(content, QQP)
+    assert not own.remark
+    digest = hashlib.sha256(Path(own.source).read_bytes()).hexdigest()
     monkeypatch.setattr(reader.labelled, "UNOFFICIAL_PAWS", digest)
     assert "an unofficial copy" in read(content, QQP).remark
     assert "Quora's terms" in capsys.readouterr().err

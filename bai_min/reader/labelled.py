@@ -15,6 +15,7 @@ from typing import Any
 from ..data import InputError, Pairs
 from ..output.messages import note, warn
 from .formats import MAX_LINE, column_key, read_records
+from .options import FileOptions
 from .tasks import TASKS, Task, label_key, match_label
 
 __all__ = ["MAX_CLASSES", "MAX_LINE", "read_pairs"]
@@ -48,6 +49,22 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 UNOFFICIAL_PAWS = "f65890ccffd7a6432520c009dd3e5c03a96205c80a8f89b04bb58f44c1f35c8f"  # SHA-256
 
 
+def read_files(
+    paths: Sequence[str | Path],
+    options: FileOptions,
+    task: Task | None = None,
+    known: Sequence[str] = (),
+    unlabelled: bool = False,
+) -> list[Pairs]:
+    """All of a user's files in one command. Without `known`, the first one has the classes."""
+    o, read = options, []
+    for path in paths:
+        columns: dict[str, Any] = dict(text_a=o.text_a, text_b=o.text_b, label=o.label)
+        read.append(read_pairs(path, task, labels=o.labels, known=known, group=o.group, **columns))
+        known = known or o.labels or sorted(set(read[0].labels), key=lambda s: (s.zfill(9), s))
+    return read
+
+
 def read_pairs(
     path: str | Path,
     task: Task | None = None,
@@ -57,6 +74,7 @@ def read_pairs(
     label: str | None = None,
     labels: Sequence[str] = (),
     known: Sequence[str] = (),
+    group: str | None = None,
 ) -> Pairs:
     """Read labelled pairs or single texts, and say what was dropped.
 
@@ -71,6 +89,8 @@ def read_pairs(
         raise InputError(f"{path} has no rows. It needs a header line and at least one row.")
     header = list(dict.fromkeys(name for _, names, _ in head for name in names))
     roles = _choose_columns(path, header, task, text_a, text_b, label)
+    if group and column_key(group) in map(column_key, header):
+        roles["group"] = [column_key(group)]
 
     @lru_cache(1000)
     def positions(names: tuple[str, ...]) -> list[list[int]]:

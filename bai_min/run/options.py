@@ -3,10 +3,11 @@
 import argparse
 import math
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NoReturn, get_args, get_origin
 
 from ..data import InputError
+from ..reader.options import FileOptions, option
 from ..train import Hyperparameters
 
 MAX_ENVS = 100
@@ -18,64 +19,54 @@ _INCIDENTAL = (
 _FROM_PRESET: Any = None
 
 
-def _option(
-    default: Any, help: str, *choices: str, within: tuple[float, float] | None = None
-) -> Any:
-    return field(default=default, metadata={"help": help, "choices": choices, "within": within})
-
-
 _COUNT = (1, math.inf)
 
 
 @dataclass(kw_only=True)
-class Options(Hyperparameters):
+class Options(Hyperparameters, FileOptions):
     """What to train, and how. An option that is left out comes from the preset."""
 
     # fmt: off
-    task: str | None = _option(None, "a built-in task (default: toy)", "toy", "mnli", "fever", "qqp")
-    train: str | None = _option(None, "your own training file, in place of a task")
-    dev: str | None = _option(None, "your own dev file (default: a tenth of --train, held out)")
-    ood: tuple[str, ...] = _option((), "your own out-of-distribution files")
-    text_a: str | None = _option(None, "the column of the first text")
-    text_b: str | None = _option(None, "the column of the second text, or none")
-    label: str | None = _option(None, "the column of the label")
-    labels: tuple[str, ...] = _option((), "the classes' names, in the order of integer labels")
-    data_dir: str | None = _option(None, "the tasks' folder (default: BAI_DATA, or your cache)")
-    plant: tuple[float, ...] = _option((), "plant words that name the label this often", within=(0, 1))
-    toy_rates: tuple[float, ...] = _option((0.95,), "how often the toy's one or two shortcuts are right", within=(0, 1))
-    max_train: int | None = _option(None, "train on a seeded sample of this size", within=_COUNT)
-    max_eval: int | None = _option(None, "score on seeded samples of this size", within=_COUNT)
-    max_length: int = _option(128, "tokens kept of each pair", within=(8, 8192))
+    task: str | None = option(None, "a built-in task (default: toy)", "toy", "mnli", "fever", "qqp")
+    train: str | None = option(None, "your own training file, in place of a task")
+    dev: str | None = option(None, "your own dev file (default: a tenth of --train, held out)")
+    ood: tuple[str, ...] = option((), "your own out-of-distribution files")
+    data_dir: str | None = option(None, "the tasks' folder (default: BAI_DATA, or your cache)")
+    plant: tuple[float, ...] = option((), "plant words that name the label this often", within=(0, 1))
+    toy_rates: tuple[float, ...] = option((0.95,), "how often the toy's one or two shortcuts are right", within=(0, 1))
+    max_train: int | None = option(None, "train on a seeded sample of this size", within=_COUNT)
+    max_eval: int | None = option(None, "score on seeded samples of this size", within=_COUNT)
+    max_length: int = option(128, "tokens kept of each pair", within=(8, 8192))
 
-    preset: str = _option("paper", "the paper's settings, its code's, or a laptop's", "paper", "released", "small")
-    method: str = _option("bai", "bai, naive, bai-plus or a baseline (see docs/methods.md)")
-    stratifier: str = _option("auto", "what finds the environments", "auto", "random", "confidence", "overlap", "domain")
-    envs: tuple[int, ...] = _option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
-    penalty: tuple[float, ...] = _option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
-    stratify_steps: int = _option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
-    tries: int = _option(_FROM_PRESET, "solve Eq. 5 this often, and keep the best", within=_COUNT)
-    loss: str = _option(_FROM_PRESET, "Eq. 7 and 8 as printed, or as in the authors' code", "paper", "released")
-    membership: str = _option(_FROM_PRESET, "a row's environment: M's argmax, or drawn each step", "argmax", "drawn")
-    head_init: str = _option(_FROM_PRESET, "where a round's heads start", "mean", "random")
-    partitions: str | None = _option(None, "a finished run whose partitions to use")
-    bias: str = _option("unknown", "the bias model of reweight, poe, learned-mixin and conf-reg", "known", "unknown")
-    probe_steps: int = _option(64, "steps that bai-plus gives a shortcut to show itself", within=_COUNT)
-    dynamic: bool = _option(False, "bai-plus without probes: one run, and at most one shortcut")
-    sharpness: float = _option(0.9, "how clean a split bai-plus takes for a shortcut", within=(0, 1))
+    preset: str = option("paper", "the paper's settings, its code's, or a laptop's", "paper", "released", "small")
+    method: str = option("bai", "bai, naive, bai-plus or a baseline (see docs/methods.md)")
+    stratifier: str = option("auto", "what finds the environments", "auto", "random", "confidence", "overlap", "domain")
+    envs: tuple[int, ...] = option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
+    penalty: tuple[float, ...] = option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
+    stratify_steps: int = option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
+    tries: int = option(_FROM_PRESET, "solve Eq. 5 this often, and keep the best", within=_COUNT)
+    loss: str = option(_FROM_PRESET, "Eq. 7 and 8 as printed, or as in the authors' code", "paper", "released")
+    membership: str = option(_FROM_PRESET, "a row's environment: M's argmax, or drawn each step", "argmax", "drawn")
+    head_init: str = option(_FROM_PRESET, "where a round's heads start", "mean", "random")
+    partitions: str | None = option(None, "a finished run whose partitions to use")
+    bias: str = option("unknown", "the bias model of reweight, poe, learned-mixin and conf-reg", "known", "unknown")
+    probe_steps: int = option(64, "steps that bai-plus gives a shortcut to show itself", within=_COUNT)
+    dynamic: bool = option(False, "bai-plus without probes: one run, and at most one shortcut")
+    sharpness: float = option(0.9, "how clean a split bai-plus takes for a shortcut", within=(0, 1))
 
-    model: str = _option(_FROM_PRESET, "a Hugging Face encoder's name or folder, or toy")
-    epochs: int = _option(_FROM_PRESET, "passes over the data in each stage", within=_COUNT)
-    lr: float = _option(_FROM_PRESET, "the peak learning rate", within=(1e-12, 100))
-    batch_size: int = _option(32, "rows in a step, over all processes", within=_COUNT)
-    dropout: float = _option(0.1, "every dropout rate of the encoder", within=(0, 0.99))
-    select: str = _option(_FROM_PRESET, "the checkpoint that a stage keeps; ood is an oracle", "last", "dev", "ood")
-    seed: int = _option(0, "seeds the samples, the weights and the batches", within=(0, 2**31))
+    model: str = option(_FROM_PRESET, "a Hugging Face encoder's name or folder, or toy")
+    epochs: int = option(_FROM_PRESET, "passes over the data in each stage", within=_COUNT)
+    lr: float = option(_FROM_PRESET, "the peak learning rate", within=(1e-12, 100))
+    batch_size: int = option(32, "rows in a step, over all processes", within=_COUNT)
+    dropout: float = option(0.1, "every dropout rate of the encoder", within=(0, 0.99))
+    select: str = option(_FROM_PRESET, "the checkpoint that a stage keeps; ood is an oracle", "last", "dev", "ood")
+    seed: int = option(0, "seeds the samples, the weights and the batches", within=(0, 2**31))
 
-    accumulate: int = _option(1, "split each batch into this many parts, to save memory", within=_COUNT)
-    device: str = _option("auto", "cpu, cuda, cuda:1, mps, or the best there is")
-    precision: str = _option("auto", "for training; auto takes bfloat16 where it is faster", "auto", "float32", "bfloat16")
-    checkpoint_every: float = _option(120.0, "seconds between checkpoints", within=(0, math.inf))
-    out: str | None = _option(None, "the run folder (default: under runs/, named from the options)")
+    accumulate: int = option(1, "split each batch into this many parts, to save memory", within=_COUNT)
+    device: str = option("auto", "cpu, cuda, cuda:1, mps, or the best there is")
+    precision: str = option("auto", "for training; auto takes bfloat16 where it is faster", "auto", "float32", "bfloat16")
+    checkpoint_every: float = option(120.0, "seconds between checkpoints", within=(0, math.inf))
+    out: str | None = option(None, "the run folder (default: under runs/, named from the options)")
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -88,8 +79,8 @@ class Options(Hyperparameters):
         for name, value in self._preset().items():
             if getattr(self, name) is self.__dataclass_fields__[name].default is _FROM_PRESET:
                 setattr(self, name, value)
-        for option in fields(self):
-            setattr(self, option.name, _checked(option, getattr(self, option.name)))
+        for spec in fields(self):
+            setattr(self, spec.name, _checked(spec, getattr(self, spec.name)))
         if not (self.envs and self.penalty and 1 <= len(self.toy_rates) <= 2):
             raise InputError("--envs and --penalty take one value or more, --toy-rates one or two.")
 
@@ -120,7 +111,7 @@ class Options(Hyperparameters):
 
     def settings(self) -> dict[str, Any]:
         """The essentials that are not at a fixed default. A new option leaves them as they are."""
-        defaults = {option.name: option.default for option in fields(self)}
+        defaults = {spec.name: spec.default for spec in fields(self)}
         return {name: value for name, value in self.essentials().items() if value != defaults[name]}
 
 
@@ -128,15 +119,15 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _kind(option: Any) -> type:
+def _kind(spec: Any) -> type:
     """int, float, str or bool: the type of an option, or of each of its values."""
-    return (get_args(option.type) or [option.type])[0]
+    return (get_args(spec.type) or [spec.type])[0]
 
 
-def _checked(option: Any, value: Any) -> Any:
+def _checked(spec: Any, value: Any) -> Any:
     """The value as its option's own type, or a refusal."""
-    kind, choices, within = _kind(option), option.metadata["choices"], option.metadata["within"]
-    many = get_origin(option.type) is tuple
+    kind, choices, within = _kind(spec), spec.metadata["choices"], spec.metadata["within"]
+    many = get_origin(spec.type) is tuple
 
     def check(item: Any) -> Any:
         item = os.fspath(item) if isinstance(item, os.PathLike) else item
@@ -149,32 +140,35 @@ def _checked(option: Any, value: Any) -> Any:
             expected = f"{low} or more" if high == math.inf else f"a value from {low} to {high}"
         else:
             return kind(item)
-        raise InputError(f"{flag(option.name)} cannot be {item!r}. Expected {expected}.")
+        raise InputError(f"{flag(spec.name)} cannot be {item!r}. Expected {expected}.")
 
     if many:
         return tuple(map(check, value if isinstance(value, list | tuple) else [value]))
-    return value if value is None and option.default is None else check(value)
+    return value if value is None and spec.default is None else check(value)
 
 
 class Parser(argparse.ArgumentParser):
-    """Parses the options that were given and no others, so that a flag overrides its preset."""
+    """Parses the options that were given and no others, so that a flag overrides its preset.
+
+    `only` lists the options to take, with FILES for all those of FileOptions.
+    """
 
     def __init__(self, prog: str, description: str, only: str = "") -> None:
         super().__init__(prog, description=description, allow_abbrev=False)
-        for option in map(Options.__dataclass_fields__.__getitem__, Options.__annotations__):
-            if only and option.name not in only.split():
-                continue
-            text = option.metadata["help"]
-            if option.default and option.type is not bool:
-                text += f" (default: {str(option.default).strip('(,)')})"
+        names = [*FileOptions.__annotations__, *Options.__annotations__]
+        wanted = only.replace("FILES", " ".join(FileOptions.__annotations__)).split() or names
+        for spec in (Options.__dataclass_fields__[name] for name in names if name in wanted):
+            text = spec.metadata["help"]
+            if spec.default and spec.type is not bool:
+                text += f" (default: {str(spec.default).strip('(,)')})"
             how: dict[str, Any] = dict(
-                type=_kind(option),
-                nargs="+" if get_origin(option.type) is tuple else None,
-                choices=option.metadata["choices"] or None,
+                type=_kind(spec),
+                nargs="+" if get_origin(spec.type) is tuple else None,
+                choices=spec.metadata["choices"] or None,
             )
-            if option.type is bool:
+            if spec.type is bool:
                 how = dict(action="store_true")
-            self.add_argument(flag(option.name), default=argparse.SUPPRESS, help=text, **how)
+            self.add_argument(flag(spec.name), default=argparse.SUPPRESS, help=text, **how)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")

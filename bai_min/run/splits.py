@@ -2,12 +2,11 @@
 
 import random
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from ..data import InputError, Pairs
 from ..output.messages import note
-from ..reader import read_pairs
+from ..reader import read_files, read_pairs
 from ..reader.download import task_files
 from ..reader.tasks import TASKS
 from ..shortcuts import toy
@@ -15,25 +14,27 @@ from ..shortcuts.planting import plant
 from .options import Options
 
 
-def load_splits(options: Options, only: Sequence[str] = ()) -> dict[str, Pairs]:
-    """Every row of the task or of the user's files: train, dev, then the OOD splits."""
-    o, task = options, TASKS.get(options.task or "")
-    read = partial(read_pairs, text_a=o.text_a, text_b=o.text_b, label=o.label, labels=o.labels)
-    if o.train:
-        splits = {"train": read(o.train)}
-    elif task:
-        files = task_files(task, o.data_dir, only=only)
-        splits = {name: read_pairs(path, task, labels=o.labels) for name, path in files.items()}
-    else:
-        splits = toy.make_toy(o.toy_rates, o.seed)
-    if o.dev:
-        splits["dev"] = read(o.dev, known=class_names(o, splits["train"]))
+def load_splits(
+    options: Options, only: Sequence[str] = (), known: Sequence[str] = ()
+) -> dict[str, Pairs]:
+    """Every row of the task or of the user's files: train, dev, then the OOD splits.
+
+    `known` holds the classes, where a model has them already.
+    """
+    o, task, splits = options, TASKS.get(options.task or ""), {}
+    if task:
+        for name, file in task_files(task, o.data_dir, only=only).items():
+            splits[name] = read_pairs(file, task, labels=o.labels, group=o.group)
+    elif o.task:
+        splits, known = toy.make_toy(o.toy_rates, o.seed), toy.CLASSES
+    files = {name: path for name, path in (("train", o.train), ("dev", o.dev)) if path}
     for path in o.ood:
         name = Path(path).name.split(".")[0] or "ood"
-        while name in (*splits, "dev", "planted"):
+        while name in (*splits, *files, "dev", "planted"):
             name += "_ood"
-        splits[name] = read(path, task, known=class_names(o, splits["train"]))
-    return splits
+        files[name] = path
+    read = read_files(list(files.values()), o, task, task.labels if task else known)
+    return splits | dict(zip(files, read, strict=True))
 
 
 def class_names(options: Options, train: Pairs) -> tuple[str, ...]:
