@@ -7,10 +7,14 @@ dependencies:
   - pytorch>=2.6
   - transformers>=5.0
   - matplotlib-base>=3.8
+  - charset-normalizer>=3.4
   - filelock
   - numpy
+  - regex
   - safetensors
   - tqdm
+  - openpyxl
+  - pyarrow
   - jupyter
   - pytest
   - pip

@@ -1,15 +1,29 @@
 """Lexical overlap: the best-known shortcut in pairs of sentences."""
 
 import re
+import unicodedata
 
+import regex
 import torch
 from torch import Tensor
 
 from ..data import InputError, Pairs
 
+_LETTER = r"[\p{L}\p{N}_]"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]"  # SA: Thai, Lao, Khmer, Burmese
+_MARKS = r"[\p{M}--\p{Variation_Selector}]*"  # accents and vowel signs, which re's \w leaves out
+_WORD = regex.compile(
+    rf"(?V1)[{_LETTER}&&{_UNSPACED}]{_MARKS}|(?:[{_LETTER}--{_UNSPACED}]+{_MARKS})+"
+)
+
 
 def words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())
+    """A text's words, in lower case. In a script without spaces, each character counts as one."""
+    if text.isascii():  # the same words, sooner
+        return re.findall(r"\w+", text.lower())
+    # A joiner changes the shapes of letters, within a word.
+    text = text.lower().replace("\u200c", "").replace("\u200d", "")
+    return _WORD.findall(unicodedata.normalize("NFC", text))
 
 
 def overlap(text_a: str, text_b: str) -> float:
