@@ -59,7 +59,7 @@ def auc(scores: Tensor, positive: Tensor) -> float:
     return int((below + not_above).sum()) / (2 * len(below) * len(negatives))
 
 
-def accuracy_by(groups: Iterable[str], correct: Iterable[bool]) -> dict[str, float]:
+def accuracy_by(groups: Iterable[Any], correct: Iterable[bool]) -> dict[Any, float]:
     """Each group's share of correct rows, for the groups that occur."""
     members = defaultdict(list)
     for group, right in zip(groups, correct, strict=True):
@@ -70,31 +70,44 @@ def accuracy_by(groups: Iterable[str], correct: Iterable[bool]) -> dict[str, flo
 def score(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> dict[str, Any]:
     """Accuracy on one split, and what it takes to judge it. `classes` names the logits' columns."""
     gold, counts = pairs.labels, Counter(pairs.labels)
-    correct = [a == b for a, b in zip(answers(logits, classes, counts), gold, strict=True)]
+    said = answers(logits, classes, counts)
+    correct = [a == b for a, b in zip(said, gold, strict=True)]
     scores: dict[str, Any] = {
         "rows": len(gold),
         "accuracy": sum(correct) / len(gold),
         "majority": max(counts.values()) / len(gold),
         "per_class": accuracy_by(gold, correct),
     }
+    times_said = Counter(said)  # F1 = 2 · hits / (rows of the class + answers of the class)
+    f1 = [2 * scores["per_class"][k] * n / (n + times_said[k]) for k, n in sorted(counts.items())]
+    scores["macro_f1"] = sum(f1) / len(f1)
     if len(counts) == 2:
         one, other = sorted(counts, key=lambda name: name not in classes)
         own = logits[:, classes.index(one)]
         rival = logits[:, classes.index(other)] if other in classes else logits.logsumexp(1)
         scores["auc"] = auc(own - rival, torch.tensor([name == one for name in gold]))
 
-    def within(column: str) -> dict[str, float]:
-        cells = (f"{a}/{b}" for a, b in zip(pairs.extra[column], gold, strict=True))
-        return accuracy_by(cells, correct)
+    def within(column: str) -> dict[str, dict[str, float]]:
+        """{the column's value: {label: accuracy}}"""
+        table: dict[str, dict[str, float]] = defaultdict(dict)
+        cells = zip(pairs.extra[column], gold, strict=True)
+        for (value, label), accuracy in accuracy_by(cells, correct).items():
+            table[value][label] = accuracy
+        return dict(table)
 
-    if "heuristic" in pairs.extra:  # {heuristic: {label: accuracy}}, as HANS is reported
-        for cell, accuracy in within("heuristic").items():
-            heuristic, label = cell.split("/", 1)
-            scores.setdefault("by_heuristic", {}).setdefault(heuristic, {})[label] = accuracy
+    if "heuristic" in pairs.extra:  # as HANS is reported
+        scores["by_heuristic"] = within("heuristic")
     if "subcase" in pairs.extra:
         scores["by_subcase"] = accuracy_by(pairs.extra["subcase"], correct)
-    if "shortcut" in pairs.extra:
-        scores["worst_group"] = min(within("shortcut").values())
+    if "group" in pairs.extra:
+        rows = Counter(zip(pairs.extra["group"], gold, strict=True))
+        scores["by_group"] = {
+            group: {k: {"accuracy": v, "rows": rows[group, k]} for k, v in by_label.items()}
+            for group, by_label in within("group").items()
+        }
+    for column in ("shortcut", "group"):  # real groups win over planted words
+        if column in pairs.extra:
+            scores["worst_group"] = min(min(cells.values()) for cells in within(column).values())
     return scores
 
 

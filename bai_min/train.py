@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, count, islice
 from typing import Any
 
 import torch
@@ -114,29 +114,30 @@ def train(
     inputs: Mapping[str, Tokens | Features] | None = None,
     rows: Tensor | None = None,
     epochs: int | None = None,
+    steps: int | None = None,
     lr: float | None = None,
     membership: Tensor | None = None,
     scored: bool = True,
 ) -> Model:
     """Train the model in place, as the stage `name` of the run, and return it.
 
-    `inputs`, `rows`, `epochs` and `lr` default to the run's tokens, all training rows and its
-    options. `membership` is only recorded. A helper model passes `scored=False`.
+    `inputs`, `rows`, `epochs` or `steps`, and `lr` default to the run's tokens, all training rows
+    and its options. `membership` is only recorded. A helper model passes `scored=False`.
     """
     o, inputs = run.options, inputs or run.tokens
     rows = torch.arange(len(run.labels)) if rows is None else rows
-    epochs, lr = epochs or o.epochs, lr or o.lr
-    steps = epochs * math.ceil(len(rows) / o.batch_size)
+    an_epoch, lr = math.ceil(len(rows) / o.batch_size), lr or o.lr
+    steps = steps or (epochs * an_epoch if epochs else o.steps or o.epochs * an_epoch)
     batches = chain.from_iterable(
         shuffled_batches(rows, inputs["train"].lengths, o.batch_size, hash((o.seed, epoch)))
-        for epoch in range(epochs)
+        for epoch in count()
     )
     model.to(run.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0, fused=True)
     stage = Stage(name, model, optimizer, steps, inputs if scored else {}, membership)
     objective = run.objective(model, loss)
 
-    for step, whole in run.watch(stage, batches):
+    for step, whole in run.watch(stage, islice(batches, steps)):
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         for part, weight in run.parts(whole):
             batch = Batch(inputs["train"][part], run.labels[part], part, whole, step, step / steps)
@@ -162,6 +163,7 @@ class Hyperparameters:
     model: str = "google-bert/bert-base-uncased"  # a Hugging Face encoder's name or folder
     max_length: int = 128  # tokens kept of each row
     epochs: int = 3
+    steps: int | None = None  # in each stage, in place of `epochs`
     lr: float = 2e-5  # the paper has 5e-5 for MNLI
     batch_size: int = 32
     dropout: float = 0.1

@@ -8,114 +8,119 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ..data import InputError, Pairs, Tokens
-from ..evaluate import answers, score
+from ..data import InputError, Pairs
+from ..evaluate import score
 from ..output.messages import note
 from ..output.tables import score_table
-from ..reader import read_pairs
-from ..reader.predictions import read_predictions, write_predictions
+from ..reader import read_files
+from ..reader.predictions import read_predictions, write_csv, write_predictions
 from ..reader.tasks import TASKS, match_label
-from ..run.devices import on_device, pick_device
-from ..run.encoders import load_classifier
-from ..run.folder import stored_options
+from ..run.classifier import NO_DATA, Classifier, options_for
 from ..run.options import Options, Parser
-from ..run.passes import one_pass
-from ..run.results import check_paired, read_metrics
-from ..run.splits import class_names, load_splits, prepare, sample
+from ..run.results import each, said, with_controls
+from ..run.splits import load_splits, prepare, sample, task_classes, with_groups
+from ..run.verdict import as_text, verdict
 from ..shortcuts.toy import CLASSES
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    shared = "task text_a text_b label labels data_dir max_eval max_length seed device batch_size"
+def _parser() -> Parser:
+    shared = "FILES task data_dir max_eval max_length seed device batch_size model_labels"
     parser = Parser("python -m bai_min.evaluate", "Score a model or its predictions.", shared)
     add = parser.add_argument
     add("scored", nargs="?", metavar="RUN_OR_MODEL", help="a run folder, or a sequence classifier")
     add("--split", help="only this split of the task")
     add("--file", help="your own file, in place of a task")
-    add("--model-labels", nargs="+", help="the model's classes in order, if it does not name them")
+    add("--against", metavar="RUN_OR_MODEL", help="compare with this one, and give a verdict")
     add("--predictions", help="score this file, headed pairID,gold_label, in place of a model")
-    add("--save-predictions", help="write such a file")
+    add("--save-predictions", metavar="FILE", help="write such a file")
+    add("--save-rows", metavar="FILE", help="write each row with its answer and probabilities")
     add("--json", action="store_true", help="print the scores as JSON")
-    args = parser.parse_args(argv)
-    given = {name: value for name, value in vars(args).items() if name in shared.split()}
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = (parser := _parser()).parse_args(argv)
+    given = {k: v for k, v in vars(args).items() if k in Options.__dataclass_fields__}
+    saving = args.save_predictions or args.save_rows
     if bool(args.scored) == bool(args.predictions):
         parser.error("give a run or a model, or else --predictions")
     if args.file and args.split:
         parser.error("give --file or --split, not both")
+    if args.predictions and (args.against or args.save_rows):
+        parser.error("--against and --save-rows need a model, not --predictions")
+    o = options_for(args.scored, given)
+    if o.train == NO_DATA and not args.file:
+        raise InputError("Say what to score on, with --task or --file.")
+    if saving or args.file:  # a run's own --max-eval would leave rows out unasked
+        o = replace(o, max_eval=given.get("max_eval"))
+    _check_overwrite(args.save_predictions, "pairID,gold_label")
+    _check_overwrite(args.save_rows, "(id,)?text_a,(text_b,)?(label,)?prediction,p_.*")
 
-    is_run = args.scored and Path(args.scored, "run.json").exists()
-    metrics = read_metrics(Path(args.scored)) if is_run else {}
-    model_name = str(Path(args.scored, "model")) if is_run else args.scored
-    o = _evaluation_options(metrics, given, bool(args.file))
-    task = TASKS.get(o.task or "")
-    classes = list(task.labels if task else CLASSES if o.task else [])
+    def classifier(name: str, wanted: Sequence[str], stated: Sequence[str]) -> Classifier:
+        return Classifier(name, wanted, stated, o.device, given.get("max_length"))
+
+    stated, classes, metrics = given.get("model_labels", ()), list(task_classes(o)), {}
     if args.scored:
-        model, tokenizer, names = load_classifier(model_name, pick_device(o.device))
-        classes = _model_classes(model_name, names, args.model_labels, classes)
-    if args.file:
-        columns: dict[str, Any] = dict(text_a=o.text_a, text_b=o.text_b, label=o.label)
-        pairs = read_pairs(args.file, task, labels=o.labels, known=classes, **columns)
-        splits = {"file": pairs if args.predictions else sample(pairs, o.max_eval, o.seed)}
-    else:
-        whole = replace(o, max_eval=None) if args.predictions else o
-        splits = _task_splits(whole, args.split, metrics)
-    if (args.predictions or args.save_predictions) and len(splits) > 1:
-        parser.error(f"predictions are for one split: choose --split {' or '.join(splits)}")
-    if args.save_predictions:
-        _check_overwrite(Path(args.save_predictions))
+        model = classifier(args.scored, classes, stated)
+        classes, metrics = model.classes, model.metrics
+    rival = classifier(args.against, classes, ()) if args.against else None
+    if rival and sorted(rival.classes) != sorted(classes):
+        raise InputError(f"{args.against} and {args.scored} differ in their number of classes.")
 
-    scores = {}
+    whole = replace(o, max_eval=None) if args.predictions else o  # it is sampled once matched
+    if args.file:
+        how = dict(unlabelled=bool(args.save_rows), strict=not metrics)
+        (pairs,) = read_files([args.file], o, TASKS.get(o.task or ""), classes, **how)
+        pairs = sample(pairs, whole.max_eval, o.seed)
+        splits = {"file": with_groups(pairs, o.group, args.file) if o.group else pairs}
+    else:
+        splits = _task_splits(whole, args.split, metrics, classes)
+    if (args.predictions or saving) and len(splits) > 1:
+        parser.error(f"predictions are for one split: choose --split {' or '.join(splits)}")
+
+    logits: dict[str, Tensor] = {}
     for name, pairs in splits.items():
         if args.predictions:
-            pairs, logits, classes = _predicted(args.predictions, pairs, classes, o)
+            pairs, logits[name], classes = _predicted(args.predictions, pairs, classes, o)
         else:
-            if metrics:
-                check_paired(metrics, pairs)
-            logits = _logits(model, Tokens(pairs, tokenizer, o.max_length), name, o)
-        scores[name] = score(logits, classes, pairs)
+            logits[name] = model.logits(pairs, name, 2 * o.batch_size)
+        if args.save_rows:
+            _write_rows(args.save_rows, pairs, logits[name], classes)
+        if "" in pairs.labels:
+            labelled = [i for i, label in enumerate(pairs.labels) if label]
+            note(f"{len(pairs) - len(labelled):,} rows have no label, and are not scored.")
+            if not labelled:
+                return
+            pairs, logits[name] = pairs.take(labelled), logits[name][labelled]
         if args.save_predictions:
-            write_predictions(args.save_predictions, pairs, answers(logits, classes, pairs.labels))
-    print(json.dumps(scores, indent=1) if args.json else score_table({"model": scores}))
+            write_predictions(args.save_predictions, pairs, said(logits[name], classes, pairs))
+        splits[name] = pairs
+
+    if not rival:
+        scores = each(score, {"model": logits}, classes, splits)
+        print(json.dumps(scores["model"], indent=1) if args.json else score_table(scores))
+        return
+    same = args.against == args.scored  # two rows need two names
+    order = [rival.classes.index(name) for name in classes]
+    theirs = {k: rival.logits(v, k, 2 * o.batch_size)[:, order] for k, v in splits.items()}
+    models = with_controls(args.scored, logits, theirs, old := args.against + " " * same)
+    scores = each(score, models, classes, splits)
+    judged = verdict(each(said, models, classes, splits), splits, old)
+    as_json = json.dumps({"scores": scores, "verdict": judged}, indent=1)
+    print(as_json if args.json else f"{score_table(scores)}\n\n{as_text(judged)}")
 
 
-def _evaluation_options(metrics: dict[str, Any], given: dict[str, Any], file: bool) -> Options:
-    """The options that choose the data. A run brings its own, its columns' names among them."""
-    o = Options(train=None if "task" in given else "<none>", **given)
-    if metrics:
-        own = stored_options(metrics["config"])
-        if given.get("task", own.task) == own.task:
-            o = replace(replace(own, device="auto"), **given)
-    if o.train in ("<none>", "<lists>") and not file:
-        raise InputError("Say what to score on, with --task or --file.")
-    return o
-
-
-def _model_classes(
-    model: str, names: list[str], stated: list[str] | None, wanted: list[str]
-) -> list[str]:
-    """The model's classes in its own order, and in the task's spelling if there is a task."""
-    if stated and len(set(stated)) != len(names):
-        raise InputError(f"{model} has {len(names)} classes. Give that many --model-labels.")
-    names = stated or names
-    if not any(re.fullmatch(r"LABEL_\d+", name) for name in names):
-        merged = [f"non-{name}" for name in wanted] if len(names) == 2 < len(wanted) else []
-        matched = [match_label(n, wanted) or match_label(n, merged) or "" for n in names]
-        if not wanted or (all(matched) and len(set(matched)) == len(names)):
-            return matched if wanted else names
-    raise InputError(
-        f"{model} calls its classes {', '.join(names)}. Name them in the model's order with "
-        "--model-labels" + (f", from {', '.join(wanted)}." if wanted else ".")
-    )
-
-
-def _task_splits(o: Options, split: str | None, metrics: dict[str, Any]) -> dict[str, Pairs]:
+def _task_splits(
+    o: Options, split: str | None, metrics: dict[str, Any], classes: list[str]
+) -> dict[str, Pairs]:
     only: list[str] = []
     if (task := TASKS.get(o.task or "")) and not o.ood:  # spare the training set's download
         published = (*task.splits, *task.optional)
         only = [split] if split in published and not o.plant else list(published[1:])  # type: ignore[list-item]
-    splits = load_splits(o, only if split != "train" else [])
-    splits = prepare(splits, class_names(o, splits.get("train", Pairs([], None, []))), o)
+    splits = load_splits(o, only if split != "train" else [], classes)
+    splits = prepare(splits, metrics.get("classes") or task_classes(o), o)
     if o.train and not o.dev and splits["train"].sha256() != metrics["data"]["train"]["sha256"]:
         raise InputError(
             f"With this --seed and {o.train} as it is now, the held-out rows are not the run's. "
@@ -126,20 +131,11 @@ def _task_splits(o: Options, split: str | None, metrics: dict[str, Any]) -> dict
     return {k: v for k, v in splits.items() if k == split or (not split and k != "train")}
 
 
-def _logits(model: torch.nn.Module, tokens: Tokens, split: str, o: Options) -> torch.Tensor:
-    if tokens.truncated:
-        note(
-            f"{split}: {tokens.truncated:,} rows truncated to {o.max_length} tokens (--max-length)"
-        )
-    with on_device(pick_device(o.device)):
-        return one_pass(model, tokens, 2 * o.batch_size, split)
-
-
 def _predicted(
     path: str, pairs: Pairs, classes: list[str], o: Options
-) -> tuple[Pairs, torch.Tensor, list[str]]:
+) -> tuple[Pairs, Tensor, list[str]]:
     """The rows that a predictions file covers, and its answers as one-hot logits."""
-    pairs, names = read_predictions(path, pairs)
+    pairs, names = read_predictions(path, pairs, TASKS.get(o.task or ""), o)
     known = list(dict.fromkeys([*pairs.labels, *classes]))
     if "non-entailment" in known:
         known = list(dict.fromkeys([*known, *TASKS["mnli"].labels]))
@@ -155,8 +151,21 @@ def _predicted(
     return pairs, torch.eye(len(known))[index], known
 
 
-def _check_overwrite(path: Path) -> None:
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if file.readline(100).strip() != b"pairID,gold_label":
-                raise InputError(f"{path} holds something else. Choose another --save-predictions.")
+def _write_rows(path: str, pairs: Pairs, logits: Tensor, classes: list[str]) -> None:
+    columns: dict[str, Any] = {"id": pairs.extra.get("id"), "text_a": pairs.text_a}
+    columns |= {"text_b": pairs.text_b, "label": any(pairs.labels) and pairs.labels}
+    columns["prediction"] = [classes[k] for k in logits.argmax(1).tolist()]
+    p = logits.softmax(1).double().round(decimals=6)
+    columns |= {f"p_{name}": p[:, k].tolist() for k, name in enumerate(classes)}
+    columns = {name: column for name, column in columns.items() if column}
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    note(f"Wrote {len(pairs):,} rows to {path}.")
+
+
+def _check_overwrite(path: str | None, ours: str) -> None:
+    """Only a file that this option wrote before, by its header, may be replaced."""
+    if path and Path(path).exists() and Path(path).stat().st_size:
+        with Path(path).open("rb") as file:
+            header = file.readline(1000).replace(b'"', b"").strip()
+        if not re.fullmatch(ours.encode(), header):
+            raise InputError(f"{path} holds something else. Choose another file to save to.")

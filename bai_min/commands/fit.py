@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ..data import InputError, Pairs
-from ..methods import METHODS, check_method, check_name, passes
+from ..methods import apply, check_method, check_name, passes
 from ..output.messages import note
 from ..reader.lists import checked
 from ..run import Run
+from ..run.classifier import NO_DATA
 from ..run.devices import by_first, on_device, pick_device, rank
 from ..run.folder import open_store
 from ..run.options import Options
@@ -28,7 +29,7 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
         if clash := [name for name in ("task", "train", "dev", "ood") if options.get(name)]:
             raise InputError(f"Give either the data or {clash[0]}=, not both.")
         splits = _own_splits({"train": data} if isinstance(data, Pairs) else data)
-        options["train"] = "<lists>"
+        options["train"] = NO_DATA
     o = Options(**options)
     check_name(o.method)
     with on_device(pick_device(o.device)):
@@ -36,7 +37,7 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
         check_method(run)
         if o.out is None:
             run = run.fork(o, cost=passes(o.method))
-            return summarise(run, METHODS[o.method](run))
+            return summarise(run, apply(run))
         folder = Path(o.out)
         with open_store(folder, o, run.data | run.borrowed_digest) as store:
             if by_first((folder / "metrics.json").exists):
@@ -44,7 +45,7 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
                 return by_first(lambda: open_run(folder))
             note(f"Writing to {folder}. The same command resumes.")
             run = run.fork(o, store, passes(o.method))
-            model = METHODS[o.method](run)
+            model = apply(run)
             result = summarise(run, model)
             if rank() == 0:
                 write_run(result, run, model, folder)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..methods import METHODS, check_method
+from ..methods import apply, check_method
 from ..run import Run
 from ..run.folder import Store, digest, read_json, write_json
 from ..run.options import Options
@@ -18,15 +18,18 @@ from ..train import cross_entropy, find_environments, naive, train
 
 _DATA = "task text_a text_b label labels plant toy_rates max_train max_eval seed model max_length"
 _TRAINING = f"{_DATA} epochs lr batch_size dropout select"
+_LATER = "group repair model_labels steps"
 
 
 def _pick(options: Options, names: str) -> list[Any]:
-    return [getattr(options, name) for name in names.split()]
+    """These options, then any that were added later and are in use: older keys stay as they are."""
+    later = {name: value for name in _LATER.split() if (value := getattr(options, name))}
+    return [getattr(options, name) for name in names.split()] + [later] * bool(later)
 
 
 def _stage_key(stage: str, o: Options, finder: str) -> str:
     """A stage's name, and what it depends on beside the data and the training options."""
-    partition = [finder, o.partitions, *_pick(o, "stratifier stratify_steps membership")]
+    partition = [finder, o.partitions, o.stratifier, o.stratify_steps, o.membership]
     partition += [o.tries] if o.stratifier == "auto" else []
     depends: list[Any] = [o.settings(), finder]
     if stage == "reference":
@@ -74,8 +77,8 @@ class Runner:
             baseline = self._naive_logits(o)
             if finder:
                 run.borrowed = self.partitions(finder).partitions
-            result = summarise(run, METHODS[o.method](run), baseline)
-            naive_work = o.epochs * -(-len(run.labels) // o.batch_size) * o.batch_size
+            result = summarise(run, apply(run), baseline)
+            naive_work = run.steps * o.batch_size
             write_json(path, result.metrics | {"ood": run.ood, "cost": run.work / naive_work})
         return read_json(path, "scores")
 

@@ -8,12 +8,13 @@ from ..output.messages import warn
 from ..run import Run
 from ..run.devices import processes
 from ..train import bai, naive
-from . import baselines
+from . import adjust, baselines
 from .plus import bai_plus
 
 METHODS: dict[str, Callable[[Run], Model]] = {
     "bai": bai,
     "naive": naive,
+    "adjust": adjust.adjust,
     "bai-plus": bai_plus,
     "reweight": baselines.reweight,
     "poe": baselines.poe,
@@ -31,11 +32,20 @@ WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
 _WHOLE_BATCHES = ("forgettable", "eiil", "group-dro")
 # Rough costs in naive runs, for the estimate of the time. The others cost a little over one.
 _PASSES = {"naive": 1.0, "bai": 2.3, "conf-reg": 2.4, "eiil": 2.2, "group-dro": 2.2, "jtt": 1.7}
-_PASSES["bai-plus"] = 1.5
+_PASSES |= {"bai-plus": 1.5, "adjust": 2.0}
+# They watch a model learn from nothing, or give it new heads.
+_NO_REPAIR = ("bai-plus", "forgettable", "naive-heads")
 
 
 def passes(method: str) -> float:
     return _PASSES.get(method, 1.3)
+
+
+def apply(run: Run) -> Model:
+    """Train the run's method. A repair first scores the model as it was given."""
+    if run.options.repair:
+        naive(run)
+    return METHODS[run.options.method](run)
 
 
 def check_name(method: str) -> None:
@@ -54,6 +64,17 @@ def check_method(run: Run) -> None:
         )
     if o.dynamic and o.method != "bai-plus":
         raise InputError("--dynamic is a variant of bai-plus. Add --method bai-plus.")
+    if o.method == "adjust":
+        adjust.check_shortcuts(run)
+    elif o.shortcut != ("auto",) or o.strength != 1:
+        raise InputError("--shortcut and --strength are for adjust. Add --method adjust.")
+    if o.repair and o.method in _NO_REPAIR:
+        raise InputError(f"--method {o.method} needs a fresh model. Leave out --repair.")
+    if o.repair and o.method in WITH_BIAS and (o.bias == "unknown" or o.task == "fever"):
+        raise InputError(
+            f"With --repair, {o.method} cannot train a weak model of its bias. "
+            "Use --method adjust, or for lexical overlap --bias known."
+        )
     if o.partitions and o.method not in ("bai", "naive"):
         raise InputError(f"--method {o.method} takes no partitions. Leave out --partitions.")
     if o.method in WITH_BIAS and o.bias == "known":

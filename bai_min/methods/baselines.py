@@ -3,6 +3,9 @@
 `bias` holds a bias model's log-probabilities, log b (B, K), and β is b of the true class.
 """
 
+import math
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,9 +14,8 @@ from .. import stratify
 from ..data import Batch, Pairs, Tokens
 from ..irm import Model, irmv1_loss
 from ..run import Run
-from ..run.encoders import Pretrained
+from ..shortcuts.named import strata
 from ..shortcuts.overlap import overlap_features
-from ..shortcuts.toy import ToyEncoder
 from ..train import cross_entropy, naive, train
 
 
@@ -179,8 +181,7 @@ def self_debias_loss(logits: Tensor, labels: Tensor, shallow: Tensor) -> Tensor:
 def self_debias(run: Run) -> Model:
     """A head on the encoder's bottom layers, trained alongside, is the bias model."""
     model = run.new_model()
-    encoder = model.encoder
-    assert isinstance(encoder, Pretrained | ToyEncoder)
+    encoder: Any = model.encoder
     shallow = model.shallow = nn.Linear(encoder.bottom_width, len(run.classes))
 
     def loss(model: Model, batch: Batch) -> Tensor:
@@ -229,8 +230,14 @@ def error_weights(wrong: Tensor) -> Tensor:
 
 def jtt(run: Run) -> Model:
     """Just train twice: the second time, weigh up what one epoch got wrong."""
-    brief = train(run, "brief", run.new_model(), cross_entropy, epochs=1, scored=False)
-    weight = error_weights(run.outputs("brief", brief).argmax(1) != run.labels).to(run.device)
+    if run.options.repair:  # the first time was someone else's
+        naive(run, predict_train=True)
+        first = run.reference
+    else:
+        steps = min(run.steps, math.ceil(len(run.labels) / run.options.batch_size))
+        brief = train(run, "brief", run.new_model(), cross_entropy, steps=steps, scored=False)
+        first = run.outputs("brief", brief)
+    weight = error_weights(first.argmax(1) != run.labels).to(run.device)
 
     def loss(model: Model, batch: Batch) -> Tensor:
         return weighted_loss(model(batch.inputs), batch.labels, weight[batch.rows])
@@ -239,9 +246,14 @@ def jtt(run: Run) -> Model:
 
 
 def group_dro(run: Run) -> Model:
-    """Chase the worst group. Groups are the label × whether the reference model is right."""
-    naive(run, predict_train=True)
-    membership = stratify.partition(2 * run.labels + (run.reference.argmax(1) == run.labels))
+    """Chase the worst group. Groups are the label × --group, or × the reference being right."""
+    pairs = run.splits["train"]
+    naive(run, predict_train="group" not in pairs.extra)
+    if "group" in pairs.extra:
+        cell = strata("group", pairs) * len(run.classes) + run.labels
+    else:
+        cell = 2 * run.labels + (run.reference.argmax(1) == run.labels)
+    membership = stratify.partition(cell)
     group, share = membership.argmax(1).to(run.device), membership.mean(0).to(run.device)
     model = run.new_model()
     model.register_buffer("log_q", torch.zeros_like(share))

@@ -15,6 +15,7 @@ from ..run import Run
 from ..shortcuts.environment_report import summary
 from ..stratify import partition
 from ..train import cross_entropy, naive, train
+from .adjust import draw, offset_loss
 
 _MOST_SHORTCUTS = 3
 _SAMPLE = 256  # rows that are enough to judge a model's answers
@@ -34,7 +35,11 @@ def bai_plus(run: Run) -> Model:
             note(summary(run.splits["train"], membership.argmax(1), run.reference, run.labels))
             return model
         note(f"Nothing is left to learn without shortcut {depth}: it may be the task itself.")
-    note("No shortcut to remove, so this is naive training.")
+    if not found:
+        note(
+            "The probe saw no shortcut, but sees only sharp ones: python -m bai_min.audit has more."
+        )
+    note("Nothing is removed, so this is naive training.")
     return naive(run)
 
 
@@ -61,13 +66,9 @@ def adjusted(run: Run, name: str, cell: Tensor) -> Model:
     """Train a fresh model to which the cells say nothing of the label."""
     # Half is undone by drawing rare rows more often, which spends the steps where there is most
     # to learn. The other half is added to the logits, which repeats no row.
-    half = offsets(cell, run.labels, len(run.classes)) / 2
-    rows = draw(run, (-half).exp(), run.options.epochs * len(cell))
-    half = half.to(run.device)
-
-    def loss(model: Model, batch: Batch) -> Tensor:
-        return F.cross_entropy(model(batch.inputs) + half[batch.rows], batch.labels)
-
+    o, half = run.options, offsets(cell, run.labels, len(run.classes)) / 2
+    rows = draw(run, (-half).exp(), o.steps * o.batch_size if o.steps else o.epochs * len(cell))
+    loss = offset_loss(half.to(run.device))
     return train(run, name, run.new_model(), loss, rows=rows, epochs=1, membership=partition(cell))
 
 
@@ -90,9 +91,7 @@ def dynamic(run: Run) -> Model:
 
     train(run, "dynamic", model, loss)
     if not offset.any():
-        note(
-            "No shortcut showed itself in the first third of the steps, so this is naive training."
-        )
+        note("The first third of the steps showed no sharp shortcut, so this is naive training.")
     return model
 
 
@@ -107,15 +106,6 @@ def offsets(cell: Tensor, labels: Tensor, classes: int) -> Tensor:
     """log P(y | c) − log P(y), (D, K): all that a row's cell says about its label."""
     prior = label_shares(torch.zeros_like(cell), labels, classes)
     return (label_shares(cell, labels, classes) / prior).log()
-
-
-def draw(run: Run, weights: Tensor, count: int) -> Tensor:
-    """Training rows in a random order, each about as often as weights (D, K) says of its label."""
-    generator = torch.Generator().manual_seed(run.options.seed)
-    order = torch.randperm(len(weights), generator=generator)
-    ends = weights[order, run.labels[order]].double().cumsum(0)
-    rows = order[torch.searchsorted(ends, (torch.arange(count).double() + 0.5) * ends[-1] / count)]
-    return rows[torch.randperm(count, generator=generator)]
 
 
 def balanced_rows(run: Run, cell: Tensor, count: int) -> Tensor:

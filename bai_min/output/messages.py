@@ -89,6 +89,8 @@ def run_command(main: Callable[[], object]) -> None:
         sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
     except InputError as error:
         message = str(error)
+    except MemoryError:
+        message = "The computer ran out of memory. Close other programs, or give fewer rows."
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the path and its permissions"

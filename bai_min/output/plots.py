@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from .atomic import atomic_write
+from .messages import warn
 from .tables import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
-_METHODS = {"naive": "#D55E00", "bai": "#0072B2", "bai-plus": "#009E73"}
+_METHODS = {"naive": "#D55E00", "bai": "#0072B2", "bai-plus": "#009E73", "adjust": "#CC79A7"}
 _METHODS |= {"moved threshold": "#E69F00", "erm": "#D55E00", "irmv1": "#000000", "irmv2": "#0072B2"}
 _MARKERS = "os^Dv<>"
 _SERIES = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")  # for what is not a method
@@ -61,9 +62,10 @@ def panels(columns: int = 1, rows: int = 1, width: float = 3.6, height: float = 
 
 
 def save(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|.*currently does not support")
+    with atomic_write(path) as file, warnings.catch_warnings(record=True, action="always") as seen:
         figure.savefig(file, format="png", dpi=110)
+    if any("Glyph" in str(warning.message) for warning in seen):
+        warn(f"{path.name} shows boxes for letters that its font lacks. The tables have the names.")
 
 
 def stages(records: Sequence[Mapping[str, Any]]) -> Figure:
@@ -72,6 +74,17 @@ def stages(records: Sequence[Mapping[str, Any]]) -> Figure:
     splits = records[0]["accuracy"] if records else ()
     curves = {split: [100 * record["accuracy"][split] for record in records] for split in splits}
     return lines([record["id"] for record in records], "after stage", {"accuracy (%)": curves})
+
+
+def losses(by_stage: Mapping[str, Mapping[int, float]]) -> Figure:
+    """A panel for each stage's training loss, averaged over at most 100 stretches of steps."""
+    by_stage = {name: steps for name, steps in by_stage.items() if steps}
+    figure, axes = panels(max(len(by_stage), 1), width=3)
+    for ax, (name, steps) in zip(axes, by_stage.items(), strict=False):
+        stretches = torch.tensor(list(steps.items())).chunk(100)
+        ax.plot(*torch.stack([s.mean(0) for s in stretches]).T, color=PALETTE[0], marker=".", ms=2)
+        ax.set(title=plain(name), xlabel="step", ylabel="training loss", ylim=(0, None))
+    return figure
 
 
 def lines(x: Sequence[Any], xlabel: str, curves: Mapping[str, Mapping[str, Any]]) -> Figure:

@@ -26,6 +26,7 @@ from .devices import by_first, rank
 from .options import Options, flag
 
 FORMAT = 1
+_SIGNED = b"sha256 of all before it: "
 _IN_MEMORY = 2**29  # bytes; larger tables live on the disk
 
 
@@ -59,14 +60,17 @@ class Store:
 
     def load(self, name: str) -> Any:
         """The value, or None."""
-        return by_first(lambda: _read(self._path(name))) if self.folder else None
+        return by_first(lambda: read_checkpoint(self._path(name))) if self.folder else None
 
     def save(self, name: str, value: Any) -> None:
         if self.folder and rank() == 0:
             data = io.BytesIO()  # torch.save to a file would hide why a write failed
             torch.save(value, data)
+            data.seek(-2, io.SEEK_END)  # a zip file ends with the length of its comment
+            data.write((len(_SIGNED) + 64).to_bytes(2, "little") + _SIGNED)
             with atomic_write(self._path(name)) as file:
                 file.write(data.getbuffer())
+                file.write(hashlib.sha256(data.getbuffer()).hexdigest().encode())
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:
         if (value := self.load(name)) is None:
@@ -84,13 +88,17 @@ class Store:
             return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(rows, width)))
 
 
-def _read(path: Path) -> Any:
+def read_checkpoint(path: Path) -> Any:
     if not path.exists():
         return None
     try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is None:  # torch.load does not look at the checksums
-                return torch.load(path, map_location="cpu", weights_only=True)
+        data = path.read_bytes()
+        if data.endswith(_SIGNED, 0, -64):
+            whole = hashlib.sha256(memoryview(data)[:-64]).hexdigest().encode() == data[-64:]
+        else:  # an older file has only zip's checksums, at which torch.load does not look
+            whole = zipfile.ZipFile(io.BytesIO(data)).testzip() is None
+        if whole:
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
         pass
     raise InputError(f"{path} is damaged. Restore it, or delete it to repeat that part of the run.")
@@ -102,6 +110,7 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         newer = content["format"] > FORMAT
         whole = all(isinstance(content.get(key), dict | list) for key in keys)
+        whole &= content.pop("sha256", None) in (None, _sha256(content))
     except (ValueError, KeyError, TypeError):
         newer = whole = False
     if newer:
@@ -112,7 +121,24 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format": FORMAT} | content, indent=1) + "\n")
+    content = {"format": FORMAT} | content
+    write_text(path, json.dumps(content | {"sha256": _sha256(content)}, indent=1) + "\n")
+
+
+def _sha256(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def verify(folder: Path, beginning: str) -> None:
+    """Check the files of a finished run whose names begin so, if its metrics have their digests."""
+    for name, expected in read_metrics(folder).get("files", {}).items():
+        if name.startswith(beginning) and file_digest(folder / name) != expected:
+            raise InputError(f"{folder / name} is damaged or changed. Restore it from a copy.")
 
 
 def stored_options(config: dict[str, Any]) -> Options:
@@ -191,12 +217,20 @@ def open_store(folder: Path, options: Options, data: dict[str, Any]) -> Iterator
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        return load_file(path)
+        tensors = load_file(path)
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Name the folder of a finished run.") from None
     except SafetensorError:
         raise InputError(f"{path} is damaged. Restore it from a copy.") from None
+    verify(path.parent, path.name)
+    return tensors
 
 
 def read_partitions(folder: Path) -> dict[int, Tensor]:
     return {int(n): m for n, m in read_tensors(folder / "partitions.safetensors").items()}
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    if not (folder / "metrics.json").is_file():
+        raise InputError(f"{folder} holds no finished run. If one was stopped, repeat its command.")
+    return read_json(folder / "metrics.json", "config", "data", "classes", "stages", "scores")

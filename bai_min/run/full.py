@@ -1,6 +1,7 @@
 """The full Run: a BasicRun that checks its data, keeps a record, and can stop and resume."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from itertools import islice
@@ -13,17 +14,19 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from ..data import Batch, InputError, Pairs, Tokens, label_ids
-from ..irm import Model
+from ..irm import Heads, Model
 from ..output.messages import duration, note, warn
+from ..reader.tasks import match_label
 from ..shortcuts.environment_report import summary
 from ..train import BasicRun, Loss, Stage
+from .classifier import Classifier
 from .devices import by_first, fast_bfloat16, my_share, parallel, pick_device, seed_step
-from .encoders import load_encoder, load_tokenizer
-from .folder import Store, read_json, read_partitions
-from .options import Options
+from .encoders import is_fine_tuned, is_toy, load_encoder, load_for_repair, load_tokenizer
+from .folder import Store, digest, read_json, read_partitions
+from .options import MAX_ENVS, Options
 from .passes import one_pass
-from .splits import class_names, load_splits, prepare
-from .stratifiers import stratified, with_genre
+from .splits import class_names, load_splits, prepare, task_classes
+from .stratifiers import environment_names, stratified, with_genre
 from .watcher import Watcher
 
 
@@ -39,11 +42,18 @@ class Run(BasicRun):
     def __init__(self, options: Options, splits: dict[str, Pairs] | None = None) -> None:
         o = self.options = options
         self.device = pick_device(o.device)
-        faster = o.precision == "auto" and o.model != "toy" and fast_bfloat16(self.device)
+        faster = o.precision == "auto" and not is_toy(o.model) and fast_bfloat16(self.device)
         self.mixed = faster or o.precision == "bfloat16"
         self.tokenizer = load_tokenizer(o.model, o.max_length)
-        splits = splits or load_splits(o)
-        self.classes = class_names(o, splits["train"])
+        if o.repair:  # the classes are the model's, in its own order
+            given = Classifier(o.repair, task_classes(o), o.model_labels, "cpu")
+            splits = splits or load_splits(o, known=given.classes)
+            spelled = class_names(o, splits["train"])
+            self.classes = tuple(match_label(name, spelled) or name for name in given.classes)
+            self.exported_classes = tuple(o.model_labels or given.own_names)
+        else:
+            splits = splits or load_splits(o)
+            self.classes = self.exported_classes = class_names(o, splits["train"])
         _need_two_classes(splits["train"])
         self.splits = prepare(splits, self.classes, o)
         if o.stratifier == "domain":
@@ -52,6 +62,9 @@ class Run(BasicRun):
         self._check()
         self.tokens = {k: Tokens(v, self.tokenizer, o.max_length) for k, v in self.splits.items()}
         self.data = {k: {"rows": len(v), "sha256": v.sha256()} for k, v in self.splits.items()}
+        for name, pairs in self.splits.items():
+            if "group" in pairs.extra and o.group:
+                self.data[name]["groups"] = digest(pairs.extra["group"])
         self._introduce()
         self._start()
 
@@ -98,7 +111,13 @@ class Run(BasicRun):
     def naive_rows(self) -> float:
         """A naive run's work in training rows, for estimates of time. A scored row counts half."""
         scored = sum(map(len, self.splits.values())) - len(self.labels)
-        return self.options.epochs * len(self.labels) + scored / 2
+        return self.steps * self.options.batch_size + scored / 2
+
+    @property
+    def steps(self) -> int:
+        """Of a stage that trains on every row."""
+        o = self.options
+        return o.steps or o.epochs * math.ceil(len(self.labels) / o.batch_size)
 
     @property
     def borrowed_digest(self) -> dict[str, Any]:
@@ -109,7 +128,19 @@ class Run(BasicRun):
     def new_encoder(self) -> nn.Module:
         return load_encoder(self.options.model, self.options.dropout, self.device)
 
+    def new_model(self, heads: int = 1) -> Model:
+        o = self.options
+        if not o.repair:
+            return super().new_model(heads)
+        torch.manual_seed(o.seed)
+        encoder, head = load_for_repair(o.model, o.dropout, self.device)
+        return Model(encoder, Heads(head.repeat(heads, 1, 1))).to(self.device)
+
     def watch(self, stage: Stage, batches: Iterator[Tensor]) -> Iterator[tuple[int, Tensor]]:
+        if self.options.repair and stage.name == "reference":  # the model as it was given
+            if stage.name in self.logits:
+                return
+            stage.steps, batches = 0, iter(())
         watcher = Watcher(self, **vars(stage))
         for step, rows in islice(enumerate(batches), watcher.resume(), None):
             seed_step(self.options.seed, step, self.device)  # a resumed run draws the same dropout
@@ -186,14 +217,17 @@ class Run(BasicRun):
         else:
             membership = self.store.remember(f"partition-{n}", lambda: by_first(find))
         self.partitions[n] = membership
-        if membership.shape[1] < n:
+        names = [] if self.borrowed else environment_names(self.options, self.splits["train"])
+        if membership.shape[1] < n and not names:
             warn(f"only {membership.shape[1]} of {n} environments have rows. The rest are dropped.")
         if (smallest := float(membership.mean(0).min())) < 0.01:
             warn(
                 f"the smallest of {n} environments has {smallest:.2%} of the rows, and weighs as "
                 "much as any other. Fewer --stratify-steps or --envs keep it larger."
             )
-        note(summary(self.splits["train"], membership.argmax(1), self.reference, self.labels))
+        note(
+            summary(self.splits["train"], membership.argmax(1), self.reference, self.labels, names)
+        )
         return membership
 
     def _borrow(self) -> dict[int, Tensor]:
@@ -215,6 +249,10 @@ class Run(BasicRun):
             raise InputError(f"--envs {max(o.envs)} is more than the {len(train)} training rows.")
         if o.select == "ood" and not self.ood:
             raise InputError("--select ood needs an out-of-distribution split. Give --ood FILE.")
+        if o.select == "worst-group" and "group" not in self.splits["dev"].extra:
+            raise InputError("--select worst-group needs groups in dev. Give --group COLUMN.")
+        if o.stratifier == "group" and not 0 < len(environment_names(o, train)) <= MAX_ENVS:
+            raise InputError(f"--stratifier group needs --group, with up to {MAX_ENVS} values.")
         for pairs in self.splits.values():
             if (pairs.text_b is None) != (train.text_b is None):
                 raise InputError(
@@ -234,6 +272,8 @@ class Run(BasicRun):
             if name != "train" and (shared := sum(hash(row[:2]) in seen for row in pairs.rows())):
                 line += f", {shared:,} shared with train"
             note(line)
+        if not self.options.repair and is_fine_tuned(model := self.options.model):
+            note(f"{model} is a trained classifier, and its head is replaced. --repair keeps it.")
 
 
 def _need_two_classes(train: Pairs) -> None:

@@ -9,8 +9,10 @@ from typing import Any, NoReturn, get_args, get_origin
 from ..data import InputError
 from ..reader.options import FileOptions, option
 from ..train import Hyperparameters
+from .encoders import model_of, repair_rate
 
 MAX_ENVS = 100
+REPAIR_STEPS = 100
 # These say where and how fast a run goes, not what it computes: they may change on resuming.
 # Files are recognised by their rows, not by their paths.
 _INCIDENTAL = (
@@ -39,8 +41,8 @@ class Options(Hyperparameters, FileOptions):
     max_length: int = option(128, "tokens kept of each pair", within=(8, 8192))
 
     preset: str = option("paper", "the paper's settings, its code's, or a laptop's", "paper", "released", "small")
-    method: str = option("bai", "bai, naive, bai-plus or a baseline (see docs/methods.md)")
-    stratifier: str = option("auto", "what finds the environments", "auto", "random", "confidence", "overlap", "domain")
+    method: str = option("bai", "bai, naive, adjust, bai-plus or a baseline (see docs/methods.md)")
+    stratifier: str = option("auto", "what finds the environments", "auto", "random", "confidence", "overlap", "domain", "group")
     envs: tuple[int, ...] = option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
     stratify_steps: int = option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
@@ -50,16 +52,21 @@ class Options(Hyperparameters, FileOptions):
     head_init: str = option(_FROM_PRESET, "where a round's heads start", "mean", "random")
     partitions: str | None = option(None, "a finished run whose partitions to use")
     bias: str = option("unknown", "the bias model of reweight, poe, learned-mixin and conf-reg", "known", "unknown")
+    shortcut: tuple[str, ...] = option(("auto",), "what adjust removes: overlap, length, text-a, text-b, group, word:W, word-a:W, word-b:W")
+    strength: float = option(1.0, "how much of a shortcut adjust removes; less costs less on dev", within=(0, 4))
     probe_steps: int = option(64, "steps that bai-plus gives a shortcut to show itself", within=_COUNT)
     dynamic: bool = option(False, "bai-plus without probes: one run, and at most one shortcut")
     sharpness: float = option(0.9, "how clean a split bai-plus takes for a shortcut", within=(0, 1))
 
     model: str = option(_FROM_PRESET, "a Hugging Face encoder's name or folder, or toy")
+    repair: str | None = option(None, "start from this fine-tuned classifier or run, head included")
+    model_labels: tuple[str, ...] = option((), "a classifier's classes in order, if it does not name them")
     epochs: int = option(_FROM_PRESET, "passes over the data in each stage", within=_COUNT)
+    steps: int | None = option(None, f"steps in each stage, in place of --epochs (with --repair: {REPAIR_STEPS})", within=_COUNT)
     lr: float = option(_FROM_PRESET, "the peak learning rate", within=(1e-12, 100))
     batch_size: int = option(32, "rows in a step, over all processes", within=_COUNT)
     dropout: float = option(0.1, "every dropout rate of the encoder", within=(0, 0.99))
-    select: str = option(_FROM_PRESET, "the checkpoint that a stage keeps; ood is an oracle", "last", "dev", "ood")
+    select: str = option(_FROM_PRESET, "the checkpoint that a stage keeps; ood is an oracle", "last", "dev", "ood", "worst-group")
     seed: int = option(0, "seeds the samples, the weights and the batches", within=(0, 2**31))
 
     accumulate: int = option(1, "split each batch into this many parts, to save memory", within=_COUNT)
@@ -76,6 +83,11 @@ class Options(Hyperparameters, FileOptions):
             raise InputError("--dev needs --train.")
         if not self.train:
             self.task = self.task or "toy"
+        if self.repair:
+            if self.model not in (None, model := model_of(self.repair)):
+                raise InputError("--repair names the model to start from. Leave out --model.")
+            self.model, self.lr = model, self.lr or repair_rate(model)
+            self.steps = REPAIR_STEPS if self.steps is None else self.steps
         for name, value in self._preset().items():
             if getattr(self, name) is self.__dataclass_fields__[name].default is _FROM_PRESET:
                 setattr(self, name, value)
@@ -160,7 +172,8 @@ class Parser(argparse.ArgumentParser):
         for spec in (Options.__dataclass_fields__[name] for name in names if name in wanted):
             text = spec.metadata["help"]
             if spec.default and spec.type is not bool:
-                text += f" (default: {str(spec.default).strip('(,)')})"
+                default = spec.default[0] if isinstance(spec.default, tuple) else spec.default
+                text += f" (default: {default})"
             how: dict[str, Any] = dict(
                 type=_kind(spec),
                 nargs="+" if get_origin(spec.type) is tuple else None,

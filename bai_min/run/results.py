@@ -1,8 +1,9 @@
 """A finished run: its scores and tensors, in memory or in its folder."""
 
+import copy
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from ..data import InputError, Pairs, Tokens
-from ..evaluate import matching_offsets, predict, score
+from ..evaluate import answers, matching_offsets, predict, score
 from ..irm import Model
 from ..output import plots
 from ..output.atomic import atomic_write, write_text
@@ -22,15 +23,27 @@ from ..reader.lists import checked
 from ..reader.predictions import write_csv
 from ..shortcuts import pictures
 from ..shortcuts.environment_report import report
-from .devices import pick_device
-from .encoders import load_classifier, save_classifier
-from .folder import FORMAT, read_json, read_partitions, read_tensors, stored_options, write_json
+from .classifier import Classifier, check_paired
+from .encoders import most_tokens, save_classifier
+from .folder import (
+    FORMAT,
+    file_digest,
+    read_checkpoint,
+    read_metrics,
+    read_partitions,
+    read_tensors,
+    stored_options,
+    write_json,
+)
 from .full import Run
 from .options import Options
+from .stratifiers import environment_names
+from .verdict import as_text, verdict
 
 _SELECTION = {
     "last": "the last checkpoint",
     "dev": "the best checkpoint on dev",
+    "worst-group": "the checkpoint with the best worst group on dev",
     "ood": "ORACLE-SELECTED, the best checkpoint on the OOD test set",
 }
 
@@ -59,46 +72,62 @@ class Result:
         return self.metrics["classes"]
 
     def table(self) -> str:
-        """Naive training, the moved-threshold control and the method, on every split."""
+        """Naive training, the moved-threshold control and the method, then the verdict."""
         rule = selection_rule(self.options.select)
         remarks = [f"{k}: {v}" for k, v in self.metrics["remarks"].items()]
-        if "naive" not in self.metrics["scores"]:
-            remarks.append("For naive training and the moved threshold, run experiments table1.")
-        return "\n\n".join([score_table(self.metrics["scores"]), "\n".join([rule, *remarks])])
+        parts = [score_table(self.metrics["scores"]), "\n".join([rule, *remarks])]
+        if "verdict" in self.metrics:  # older runs have none
+            parts.append(as_text(self.metrics["verdict"]))
+        return "\n\n".join(parts)
 
-    def predict(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> list[str]:
-        """The final model's class for each text or pair."""
+    def probabilities(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> Tensor:
+        """The final model's probabilities (rows, K), in the order of `classes`."""
         if self._classifier is None:
-            self._classifier = load_classifier(f"{self.folder}/model", pick_device())[:2]
+            given = Classifier(str(self.folder))
+            self._classifier = given.module, given.tokenizer
         model, tokenizer = self._classifier
         pairs = checked(Pairs(text_a, text_b, ["?"] * len(text_a)), "the texts")  # type: ignore[arg-type]
         check_paired(self.metrics, pairs)
-        logits = predict(model, Tokens(pairs, tokenizer, self.options.max_length))
-        return [self.classes[k] for k in logits.argmax(1).tolist()]
+        return predict(model, Tokens(pairs, tokenizer, self.options.max_length)).softmax(1)
+
+    def predict(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> list[str]:
+        """The final model's class for each text or pair."""
+        return [self.classes[k] for k in self.probabilities(text_a, text_b).argmax(1).tolist()]
 
 
-def check_paired(metrics: dict[str, Any], pairs: Pairs) -> None:
-    if metrics["paired"] != (pairs.text_b is not None):
-        kind = "pairs of texts" if metrics["paired"] else "single texts"
-        raise InputError(
-            f"{pairs.source}: the run was trained on {kind}, so give it those. "
-            "In a file, name the columns with --text-a and --text-b."
-        )
+def with_controls(
+    name: str, final: dict[str, Tensor], naive: dict[str, Tensor] | None, old: str = "naive"
+) -> dict[str, dict[str, Tensor]]:
+    """{model: {split: logits}}: the naive model and its moved threshold, if any, then this one."""
+    if not naive or name == old == "naive":
+        return {name: final}
+    matched = "dev" if "dev" in final else next(iter(final))
+    offsets = matching_offsets(naive[matched], final[matched])
+    moved = {split: logits + offsets for split, logits in naive.items()}
+    return {old: naive, "moved threshold": moved, name: final}
 
 
 def all_scores(
     run: Run, naive: dict[str, Tensor] | None, final: dict[str, Tensor]
 ) -> dict[str, Any]:
     """{model: {split: scores}} for the method and, given the naive model, it and the control."""
-    models = {run.options.method: final}
-    if naive and run.options.method != "naive":
-        offsets = matching_offsets(naive["dev"], final["dev"])
-        moved = {split: logits + offsets for split, logits in naive.items()}
-        models = {"naive": naive, "moved threshold": moved} | models
+    return each(score, with_controls(run.options.method, final, naive), run.classes, run.splits)
+
+
+def each(
+    judge: Callable[[Tensor, Sequence[str], Pairs], Any],
+    models: dict[str, dict[str, Tensor]],
+    classes: Sequence[str],
+    splits: dict[str, Pairs],
+) -> dict[str, dict[str, Any]]:
     return {
-        name: {split: score(logits[split], run.classes, run.splits[split]) for split in logits}
+        name: {split: judge(logits[split], classes, splits[split]) for split in logits}
         for name, logits in models.items()
     }
+
+
+def said(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> list[str]:
+    return answers(logits, classes, pairs.labels)
 
 
 def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) -> Result:
@@ -108,7 +137,8 @@ def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) ->
     if not final or not torch.allclose(probe, final["dev"][: len(probe)], atol=1e-3):
         # The method changed its model after the last stage, or returned an earlier one.
         final = {k: run.outputs("final", model, k) for k in run.splits if k != "train"}
-    scores = all_scores(run, naive or run.logits.get("reference"), final)
+    naive = naive or run.logits.get("reference")
+    scores, models = all_scores(run, naive, final), with_controls(run.options.method, final, naive)
     metrics = {
         "format": FORMAT,
         "config": {
@@ -121,6 +151,7 @@ def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) ->
         "stages": run.stages,
         "scores": scores,
         "accuracy": {split: s["accuracy"] for split, s in scores[run.options.method].items()},
+        "verdict": verdict(each(said, models, run.classes, run.splits), run.splits),
     }
     logits = run.logits | {"final": final}
     return Result(metrics, logits, run.reference, run.partitions, None, (model, run.tokenizer))
@@ -148,11 +179,27 @@ def write_run(result: Result, run: Run, model: Model, folder: Path) -> None:
     plots.save(plots.stages(result.metrics["stages"]), folder / "stages.png")
     plots.save(plots.comparison(result.metrics["scores"]), folder / "accuracy.png")
     if envs:
-        write_text(folder / "environments.md", report(pairs, envs, reference, run.labels))
+        names = [] if run.borrowed else environment_names(run.options, pairs)
+        write_text(folder / "environments.md", report(pairs, envs, reference, run.labels, names))
         plots.save(pictures.environments(pairs, list(envs.values())), folder / "environments.png")
+    losses = [(name, *step) for name, steps in run.losses.items() for step in steps.items()]
+    write_csv(folder / "losses.csv", ["stage", "step", "loss"], losses)
+    plots.save(plots.losses(run.losses), folder / "losses.png")
     _write_model(run, model, folder / "model")
+    if "moved threshold" in result.metrics["scores"]:
+        _write_model(run, _naive_model(run, folder), folder / "naive")
+    kept = [*folder.glob("*.safetensors"), *folder.glob("model/*"), *folder.glob("naive/*")]
+    result.metrics["files"] = {
+        p.relative_to(folder).as_posix(): file_digest(p) for p in sorted(kept)
+    }
     write_json(folder / "metrics.json", result.metrics)
     shutil.rmtree(folder / "cache", ignore_errors=True)
+
+
+def _naive_model(run: Run, folder: Path) -> Model:
+    model = run.new_model()
+    model.load_state_dict(read_checkpoint(folder / "checkpoints/reference.pt")["model"])
+    return model
 
 
 def _write_tensors(path: Path, tensors: dict[Any, Tensor]) -> None:
@@ -165,8 +212,13 @@ def _write_model(run: Run, model: Model, folder: Path) -> None:
         return
     partial = folder.with_name(f".{folder.name}.partial")
     try:
-        save_classifier(model, run.tokenizer, run.classes, partial)
+        tokenizer, o = copy.copy(run.tokenizer), run.options
+        # So that `truncation=True` cuts as training did, or as the repaired model did before.
+        limit = min(getattr(tokenizer, "model_max_length", 10**9), most_tokens(o.model))
+        tokenizer.model_max_length = limit if o.repair and limit < 10**9 else o.max_length
+        save_classifier(model, tokenizer, run.exported_classes, partial)
         for path in partial.iterdir():
+            shutil.copymode(partial / "config.json", path)  # safetensors leaves its file private
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
         partial.rename(folder)
@@ -178,12 +230,6 @@ def _write_model(run: Run, model: Model, folder: Path) -> None:
         ) from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-
-
-def read_metrics(folder: Path) -> dict[str, Any]:
-    if not (folder / "metrics.json").is_file():
-        raise InputError(f"{folder} holds no finished run. If one was stopped, repeat its command.")
-    return read_json(folder / "metrics.json", "config", "data", "classes", "stages", "scores")
 
 
 def open_run(folder: str | Path) -> Result:

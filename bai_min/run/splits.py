@@ -1,7 +1,9 @@
 """From a task or your own files to the rows of a run: loaded, held out, sampled and planted."""
 
 import random
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..data import InputError, Pairs
@@ -12,6 +14,8 @@ from ..reader.tasks import TASKS
 from ..shortcuts import toy
 from ..shortcuts.planting import plant
 from .options import Options
+
+_NEGATIONS = {"no", "never", "nobody", "nothing"}
 
 
 def load_splits(
@@ -26,26 +30,32 @@ def load_splits(
         for name, file in task_files(task, o.data_dir, only=only).items():
             splits[name] = read_pairs(file, task, labels=o.labels, group=o.group)
     elif o.task:
-        splits, known = toy.make_toy(o.toy_rates, o.seed), toy.CLASSES
+        splits = toy.make_toy(o.toy_rates, o.seed)
     files = {name: path for name, path in (("train", o.train), ("dev", o.dev)) if path}
     for path in o.ood:
         name = Path(path).name.split(".")[0] or "ood"
         while name in (*splits, *files, "dev", "planted"):
             name += "_ood"
         files[name] = path
-    read = read_files(list(files.values()), o, task, task.labels if task else known)
+    read = read_files(list(files.values()), o, task, task_classes(o) or known)
     return splits | dict(zip(files, read, strict=True))
+
+
+def task_classes(options: Options) -> tuple[str, ...]:
+    """The task's classes, or none without a task."""
+    if options.task == "toy":
+        return toy.CLASSES
+    return TASKS[options.task].labels if options.task else ()
 
 
 def class_names(options: Options, train: Pairs) -> tuple[str, ...]:
     """The classes in the order of the model's outputs."""
-    if options.task:
-        return toy.CLASSES if options.task == "toy" else TASKS[options.task].labels
-    return options.labels or tuple(sorted(set(train.labels), key=lambda s: (s.zfill(9), s)))
+    found = tuple(sorted(set(train.labels), key=lambda s: (s.zfill(9), s)))
+    return task_classes(options) or options.labels or found
 
 
 def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) -> dict[str, Pairs]:
-    """Hold out a dev set if there is none, take the samples, and plant the shortcuts."""
+    """Hold out a dev set if there is none, take the samples, mark groups and plant shortcuts."""
     o = options
     if "train" in splits and "dev" not in splits:
         train, dev = hold_out(splits["train"], o.seed)
@@ -54,12 +64,28 @@ def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) 
         name: sample(pairs, o.max_train if name == "train" else o.max_eval, o.seed)
         for name, pairs in splits.items()
     }
+    if o.group:
+        splits = {name: with_groups(pairs, o.group, name) for name, pairs in splits.items()}
+        if splits and not any("group" in pairs.extra for pairs in splits.values()):
+            raise InputError(f"No split has the column {o.group!r}, which --group names.")
     if o.plant and "dev" in splits:
         chance = [1 / len(classes)] * len(o.plant)
         splits["planted"] = plant(splits["dev"], classes, chance, f"{o.seed} planted")
         for name in {"train", "dev"} & set(splits):
             splits[name] = plant(splits[name], classes, o.plant, f"{o.seed} {name}")
     return splits
+
+
+def with_groups(pairs: Pairs, column: str, split: str) -> Pairs:
+    """The rows with extra["group"]. The column "negation" need not exist."""
+    groups = pairs.extra.get("group") or pairs.extra.get(column)
+    if not groups and column == "negation":  # the groups of the MultiNLI benchmark
+        plain = (re.sub(r"[^\w\s]", "", text.lower()) for text in pairs.text_b or pairs.text_a)
+        groups = ["negation" if _NEGATIONS & set(text.split()) else "no negation" for text in plain]
+    if not groups:
+        note(f"{split} has no column {column!r}, so it is scored without groups.")
+        return pairs
+    return replace(pairs, extra=pairs.extra | {"group": [group or "(none)" for group in groups]})
 
 
 def sample(pairs: Pairs, rows: int | None, seed: int) -> Pairs:

@@ -9,6 +9,8 @@ from ..shortcuts.overlap import overlaps
 from ..stratify import partition
 from .options import MAX_ENVS, Options
 
+_COLUMNS = {"domain": "genre", "group": "group"}
+
 
 def stratified(o: Options, n: int, pairs: Pairs, reference: Tensor, labels: Tensor) -> Tensor:
     """The membership (D, n) that `o.stratifier` gives the training rows."""
@@ -20,10 +22,15 @@ def stratified(o: Options, n: int, pairs: Pairs, reference: Tensor, labels: Tens
             env = kmeans(confidences(reference, labels), n)
         case "overlap":
             env = kmeans(overlaps(pairs)[:, None], n)
-        case "domain":
-            genres = {genre: e for e, genre in enumerate(sorted(set(pairs.extra["genre"])))}
-            env = torch.tensor([genres[genre] for genre in pairs.extra["genre"]])
+        case "domain" | "group":
+            number = {name: e for e, name in enumerate(environment_names(o, pairs))}
+            env = torch.tensor([number[name] for name in pairs.extra[_COLUMNS[o.stratifier]]])
     return partition(env)
+
+
+def environment_names(o: Options, pairs: Pairs) -> list[str]:
+    """The environments' own names, if they come from a column."""
+    return sorted(set(pairs.extra.get(_COLUMNS.get(o.stratifier, ""), ())))
 
 
 def kmeans(points: Tensor, n: int, steps: int = 50) -> Tensor:

@@ -40,7 +40,8 @@ class Watcher:
             raise ValueError(f"Two stages are named {name}, and would share a checkpoint.")
         self.run, self.name, self.model, self.optimizer = run, name, model, optimizer
         self.steps, self.inputs, self.membership = steps, inputs, membership
-        self.select_on = {"dev": "dev", "ood": run.ood}.get(run.options.select) if inputs else None
+        splits = {"dev": "dev", "worst-group": "dev", "ood": run.ood}
+        self.select_on = splits.get(run.options.select) if inputs else None
         self.looks = {steps * i // _LOOKS for i in range(1, _LOOKS + 1)} if self.select_on else ()
         self.state: dict[str, Any] = {"step": 0, "seconds": 0.0, "best": None, "looks": []}
         self.state["losses"] = {}
@@ -56,6 +57,7 @@ class Watcher:
             self.state |= saved
         else:
             self.run.store.drop_unused()
+        self.is_new = not saved
         self.first_step, self.first_seconds = self.state["step"], self.state["seconds"]
         self.progress = Progress(self.name, self.steps, self.first_step)
         self.clock = self.saved_at = time.perf_counter()
@@ -82,7 +84,7 @@ class Watcher:
         if state["best"]:
             state["last"] = copy.deepcopy(self.model.state_dict())
             self.model.load_state_dict(state["best"])
-        if state["best"] or state["step"] > self.first_step:
+        if state["best"] or self.is_new or state["step"] > self.first_step:
             state["best"] = None
             self._save()
         logits = {k: self._logits(k) for k in self.inputs if k != "train"}
@@ -129,7 +131,8 @@ class Watcher:
         logits = one_pass(
             self.model, self.inputs[split], run.scoring_batch, f"{self.name}: {split}"
         )
-        accuracy = score(logits, run.classes, run.splits[split])["accuracy"]
+        measure = "worst_group" if run.options.select == "worst-group" else "accuracy"
+        accuracy = score(logits, run.classes, run.splits[split])[measure]
         if all(accuracy > look["accuracy"] for look in looks):
             self.state["best"] = copy.deepcopy(self.model.state_dict())
         looks.append({"step": self.state["step"], "accuracy": accuracy})

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -18,7 +19,9 @@ def _sample(pairs: Pairs, env: Tensor) -> tuple[Pairs, Tensor, Tensor]:
     return pairs.take(rows.tolist()), env[rows], rows
 
 
-def summary(pairs: Pairs, env: Tensor, reference: Tensor, labels: Tensor) -> str:
+def summary(
+    pairs: Pairs, env: Tensor, reference: Tensor, labels: Tensor, names: Sequence[str] = ()
+) -> str:
     """A table of each environment's size, labels, overlap, length and difficulty."""
     sizes = env.bincount().tolist()
     pairs, env, kept = _sample(pairs, env)
@@ -32,7 +35,14 @@ def summary(pairs: Pairs, env: Tensor, reference: Tensor, labels: Tensor) -> str
         counts = Counter(pairs.labels[i] for i in (env == e).nonzero()[:, 0].tolist())
         shares = [f"{literal(k)} {v / counts.total():.0%}" for k, v in counts.most_common(3)]
         means = [f"{column[env == e].float().mean():.0f}" for column in columns.values()]
-        rows.append([f"{e} of {len(sizes)}", f"{sizes[e]:,}", *means, ", ".join(shares)])
+        rows.append(
+            [
+                literal(names[e]) if names else f"{e} of {len(sizes)}",
+                f"{sizes[e]:,}",
+                *means,
+                ", ".join(shares),
+            ]
+        )
     return table(["environment", "rows", *columns, "labels"], rows)
 
 
@@ -61,14 +71,23 @@ def telling_words(
     return {e: sorted(found[e], key=lambda item: (-item[2], item))[:top] for e in found}
 
 
-def report(pairs: Pairs, envs: dict[int, Tensor], reference: Tensor, labels: Tensor) -> str:
+def report(
+    pairs: Pairs,
+    envs: dict[int, Tensor],
+    reference: Tensor,
+    labels: Tensor,
+    names: Sequence[str] = (),
+) -> str:
     """A Markdown page on every partition: its table, telling words and examples."""
     lines = ["# What sets the environments apart"]
     for n, env in envs.items():
-        lines += [f"## The partition into {n}", summary(pairs, env, reference, labels)]
+        lines += [f"## The partition into {n}", summary(pairs, env, reference, labels, names)]
         for e, telling in telling_words(pairs, env).items():
             named = [f"**{literal(w)}** with {literal(y)} (z = {z:.0f})" for w, y, z in telling]
-            lines += [f"### Environment {e}", f"Telling words: {', '.join(named) or 'none'}."]
+            lines += [
+                f"### Environment {literal(names[e]) if names else e}",
+                f"Telling words: {', '.join(named) or 'none'}.",
+            ]
             members = (env == e).nonzero()[:, 0]
             examples = []
             for i in members[:: max(len(members) // 3, 1)][:3].tolist():
