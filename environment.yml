@@ -10,7 +10,6 @@ dependencies:
   - charset-normalizer>=3.4
   - filelock
   - numpy
-  - regex
   - safetensors
   - tqdm
   - openpyxl

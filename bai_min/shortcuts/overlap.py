@@ -2,19 +2,24 @@
 
 import re
 import unicodedata
+from functools import cache
 
-import regex
 import torch
 from torch import Tensor
 
 from ..data import InputError, Pairs
 
-_LETTER = r"[\p{L}\p{N}_]"
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]"  # SA: Thai, Lao, Khmer, Burmese
-_MARKS = r"[\p{M}--\p{Variation_Selector}]*"  # accents and vowel signs, which re's \w leaves out
-_WORD = regex.compile(
-    rf"(?V1)[{_LETTER}&&{_UNSPACED}]{_MARKS}|(?:[{_LETTER}--{_UNSPACED}]+{_MARKS})+"
+_UNSPACED = (  # Thai and Lao, Burmese, Khmer, kana, Han
+    r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\uff66-\uff9f"
+    r"\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
+
+
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    # \w leaves out accents and vowel signs, and re has no name for them.
+    marks = "".join(c for c in map(chr, range(0xFE00)) if unicodedata.category(c)[0] == "M")
+    return re.compile(rf"(?:[^\W{_UNSPACED}]+[{marks}]*)+|\w[{marks}]*")
 
 
 def words(text: str) -> list[str]:
@@ -23,7 +28,7 @@ def words(text: str) -> list[str]:
         return re.findall(r"\w+", text.lower())
     # A joiner changes the shapes of letters, within a word.
     text = text.lower().replace("\u200c", "").replace("\u200d", "")
-    return _WORD.findall(unicodedata.normalize("NFC", text))
+    return _word_pattern().findall(unicodedata.normalize("NFC", text))
 
 
 def overlap(text_a: str, text_b: str) -> float:
