@@ -6,11 +6,15 @@ import io
 import json
 import os
 import runpy
+import socket
 import sys
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -23,6 +27,8 @@ from bai_min.reader.tasks import TASKS
 
 MNLI, FEVER, QQP = TASKS["mnli"], TASKS["fever"], TASKS["qqp"]
 ROWS = 24
+HANS, CLAIMS = "heuristics_evaluation_set.txt", "fever.dev.jsonl?dl=1"  # the second has no checksum
+TOKEN = "hf_made_up"
 PAGE = b"<!DOCTYPE html><html><body>This file was deleted</body></html>"
 
 
@@ -97,50 +103,96 @@ def parquet(rows):
 
 
 class Publisher(BaseHTTPRequestHandler):
+    """A file's fault is for every request, or a list with one for each of the next requests."""
+
     def do_GET(self):
-        name = self.path[1:]
-        self.server.asked.append(name)
-        body, fault = self.server.files[name], self.server.faults.get(name)
+        name, server = self.path[1:], self.server
+        server.asked.append(name)
+        server.heard.append(self.headers)
+        body, fault = server.files[name], server.faults.get(name)
+        if isinstance(fault, list):
+            fault = fault.pop(0) if fault else None
+        if isinstance(fault, tuple):
+            return self.answer(*fault)
         if fault == "403":
             return self.send_error(403)
         if fault == "silence":
-            return self.server.done.wait(10)
+            return server.done.wait(10)
         if fault != "hang up":
             body = {"page": PAGE, "changed": body + b"\n"}.get(fault, body)
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
+            status, headers = 200, {server.mark: f'"{hashlib.sha256(body).hexdigest()}"'}
+            if self.headers["Range"] and fault != "no ranges":
+                start = int(self.headers["Range"][len("bytes=") : -1]) - (fault == "wrong range")
+                headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
+                status, body = 206 if start < len(body) else 416, body[start:]
+            self.answer(status, headers, len(body))
             # Cut at the end of a row, so that what did arrive is readable.
             self.wfile.write(body[: body.find(b"\n") + 1] if fault == "half" else body)
+
+    def answer(self, status, headers, length=0):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": length}).items():
+            self.send_header(name, value)
+        self.end_headers()
 
     def log_message(self, *args):
         pass
 
 
+@contextmanager
+def serving():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Publisher) as server:
+        server.files, server.faults, server.asked, server.heard = published(), {}, [], []
+        server.done, server.mark = threading.Event(), "ETag"
+        server.url = f"http://127.0.0.1:{server.server_port}/"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.done.set()
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The seconds that would have been slept."""
+    monkeypatch.setattr(download, "sleep", (waits := []).append)
+    return waits
+
+
+@pytest.fixture
+def other():
+    with serving() as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
     """Every source, with its real member names, moved to loopback."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Publisher)
-    server.files, server.faults, server.asked = published(), {}, []
-    server.done = threading.Event()
 
     def local(remote):
         name = remote.url.rsplit("/", 1)[1]
         digest = remote.sha256 and hashlib.sha256(server.files[name]).hexdigest()
-        return replace(remote, url=f"http://127.0.0.1:{server.server_port}/{name}", sha256=digest)
+        return replace(remote, url=server.url + name, sha256=digest)
 
-    sources = {
-        task: [{split: local(remote) for split, remote in source.items()} for source in sources]
-        for task, sources in download._SOURCES.items()
-    }
-    monkeypatch.setattr(download, "_SOURCES", sources)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("BAI_DATA", raising=False)
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    yield server
-    server.done.set()
-    server.shutdown()
-    server.server_close()
+    with serving() as server:
+        sources = {
+            task: [{split: local(remote) for split, remote in one.items()} for one in sources]
+            for task, sources in download._SOURCES.items()
+        }
+        monkeypatch.setattr(download, "_SOURCES", sources)
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        monkeypatch.delenv("BAI_DATA", raising=False)
+        yield server
+
+
+def fetched(name, folder):
+    task, split = {HANS: (MNLI, "hans"), CLAIMS: (FEVER, "dev")}[name]
+    return task_files(task, folder, [split])[split].read_bytes()
+
+
+def starts(server):
+    """The first byte that each request asked for."""
+    return [int(headers.get("Range", "bytes=0-")[len("bytes=") : -1]) for headers in server.heard]
 
 
 def left_in(folder):
@@ -166,8 +218,9 @@ def test_the_next_source_is_tried(server, tmp_path, monkeypatch, fault):
     server.faults["multinli_1.0.zip"] = fault
     if fault == "silence":
         monkeypatch.setattr(download, "_TIMEOUT", 1)
+        monkeypatch.setattr(download, "_TRIES", 1)
     pairs = read_pairs(task_files(MNLI, tmp_path)["dev"], MNLI)
-    assert server.asked[:2] == ["multinli_1.0.zip", "MNLI.zip"]
+    assert list(dict.fromkeys(server.asked))[:2] == ["multinli_1.0.zip", "MNLI.zip"]
     assert pairs.labels[:3] == list(MNLI.labels) and set(pairs.extra["genre"]) == {"travel"}
     assert left_in(tmp_path) == {"train.jsonl", "dev.jsonl", "dev_mismatched.jsonl", "hans.txt"}
 
@@ -239,23 +292,139 @@ def test_default_folders(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
-def test_an_interruption_or_a_full_disk_leaves_nothing(server, tmp_path, monkeypatch, stop):
+def test_the_run_after_an_interruption_or_a_full_disk_goes_on(server, tmp_path, monkeypatch, stop):
     def update(self, size):
         raise stop
 
-    monkeypatch.setattr(download.tqdm, "update", update)
-    with pytest.raises(type(stop)):
-        task_files(MNLI, tmp_path)
-    assert not left_in(tmp_path) and len(server.asked) == 1
+    server.faults[HANS] = ["half"]
+    with monkeypatch.context() as patch, pytest.raises(type(stop)):
+        patch.setattr(download.tqdm, "update", update)
+        fetched(HANS, tmp_path)
+    assert not list(tmp_path.glob("mnli/hans*"))
+    assert fetched(HANS, tmp_path) == server.files[HANS] and left_in(tmp_path) == {"hans.txt"}
+    assert starts(server) == [0, server.files[HANS].find(b"\n") + 1]
 
 
-def test_what_a_killed_download_left_is_not_trusted(server, tmp_path):
-    url = download._SOURCES["qqp"][0]["train"].url
-    stale = tmp_path / "qqp/.partial" / hashlib.sha256(url.encode()).hexdigest()
-    stale.parent.mkdir(parents=True)
-    stale.write_bytes(b"half")
-    assert len(read_pairs(task_files(QQP, tmp_path)["train"])) == ROWS
-    assert not stale.parent.exists()
+@pytest.mark.parametrize("fault", ["hang up", "half", (500, {}), (503, {}), (429, {})], ids=str)
+def test_a_fault_that_may_pass_gets_five_tries(server, tmp_path, waits, fault):
+    server.faults[HANS] = [fault] * 9
+    with pytest.raises(InputError, match="by hand"):
+        fetched(HANS, tmp_path)
+    assert len(server.asked) == 5 and waits == [1, 2, 4, 8]
+    assert fetched(HANS, tmp_path) == server.files[HANS]
+
+
+@pytest.mark.parametrize("fault", ["403", (404, {}), "changed", "page"], ids=str)
+def test_a_lasting_fault_gets_one_try(server, tmp_path, fault):
+    server.faults[HANS] = fault
+    with pytest.raises(InputError, match="by hand"):
+        fetched(HANS, tmp_path)
+    assert len(server.asked) == 1 and not left_in(tmp_path)
+
+
+def test_being_offline_is_waited_out_only_once_something_has_arrived(
+    server, tmp_path, monkeypatch, waits
+):
+    def offline(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    server.faults[HANS] = ["half", "403"]
+    with pytest.raises(InputError):
+        fetched(HANS, tmp_path / "begun")
+    monkeypatch.setattr(socket, "getaddrinfo", offline)
+    for folder, expected in [("fresh", []), ("begun", [1, 2, 4, 8])]:
+        waits.clear()
+        with pytest.raises(InputError, match="not known"):
+            fetched(HANS, tmp_path / folder)
+        assert waits == expected
+
+
+@pytest.mark.parametrize(
+    "asked, wait", [("40", 40), ("date", 120), ("soon", 1), ("-3", 1), ("nan", 1)]
+)
+def test_retry_after_is_respected(server, tmp_path, waits, asked, wait):
+    asked = formatdate(time.time() + wait, usegmt=True) if asked == "date" else asked
+    server.faults[HANS] = [(429, {"Retry-After": asked})]
+    assert fetched(HANS, tmp_path) == server.files[HANS]
+    assert waits == [pytest.approx(wait, rel=0.25)]
+
+
+@pytest.mark.parametrize("asked", ["7200", "9" * 400])
+def test_a_very_long_wait_is_left_to_the_user(server, tmp_path, waits, asked):
+    server.faults[HANS] = (429, {"Retry-After": asked})
+    with pytest.raises(InputError, match="429.*asks for a wait of"):
+        fetched(HANS, tmp_path)
+    assert len(server.asked) == 1 and not waits
+
+
+@pytest.mark.parametrize("mark", ["ETag", "Last-Modified", "X-Neither"])
+def test_a_cut_download_goes_on_if_the_server_can_vouch_for_it(server, tmp_path, mark):
+    server.faults[CLAIMS], server.mark, whole = ["half", "half"], mark, server.files[CLAIMS]
+    first, second, *_ = map(len, whole.splitlines(keepends=True))
+    assert fetched(CLAIMS, tmp_path) == whole
+    assert starts(server) == ([0, 0, 0] if mark == "X-Neither" else [0, first, first + second])
+
+
+@pytest.mark.parametrize("fault", ["no ranges", "wrong range"])
+def test_a_range_that_is_not_honoured_corrupts_nothing(server, tmp_path, fault):
+    server.faults[CLAIMS] = ["half", fault]
+    assert fetched(CLAIMS, tmp_path) == server.files[CLAIMS] and starts(server)[1]
+
+
+@pytest.mark.parametrize("change", ["the same size", "shorter than our part"])
+def test_a_file_that_changed_between_runs_is_fetched_anew(server, tmp_path, change):
+    server.faults = {CLAIMS: ["half"] * 5, "valid.jsonl": "403"}
+    with pytest.raises(InputError, match="stopped at"):
+        fetched(CLAIMS, tmp_path)
+    rows = server.files[CLAIMS].replace(b"Cat", b"Dog").splitlines(keepends=True)
+    server.files[CLAIMS] = b"".join(rows if change == "the same size" else rows[:3])
+    assert fetched(CLAIMS, tmp_path) == server.files[CLAIMS]
+    assert starts(server)[-2] and not starts(server)[-1]
+
+
+def test_a_part_that_was_damaged_on_the_disk_is_fetched_anew(server, tmp_path):
+    server.faults[HANS] = ["half", "403"]
+    with pytest.raises(InputError):
+        fetched(HANS, tmp_path)
+    (part,) = tmp_path.rglob("*.part")
+    part.write_bytes(bytes(part.stat().st_size))
+    assert fetched(HANS, tmp_path) == server.files[HANS]
+
+
+@pytest.mark.parametrize("target", ["the Hub", "another port", "another host"])
+def test_the_token_follows_a_redirect_only_within_the_hub(
+    server, other, tmp_path, monkeypatch, capsys, target
+):
+    monkeypatch.setattr(download, "_HUB", server.url)
+    elsewhere = server.url.replace("127.0.0.1", "localhost")
+    place = {"the Hub": "/", "another port": other.url, "another host": elsewhere}[target]
+    server.faults[HANS] = [(302, {"Location": place + HANS})]
+    assert fetched(HANS, tmp_path) == server.files[HANS]
+    first, second = (headers["Authorization"] for headers in server.heard + other.heard)
+    assert first == f"Bearer {TOKEN}" and second == (first if target == "the Hub" else None)
+    assert TOKEN not in str(capsys.readouterr())
+
+
+def test_other_publishers_get_no_token(server, tmp_path):
+    task_files(MNLI, tmp_path)
+    assert [headers["Authorization"] for headers in server.heard] == [None, None]
+
+
+@pytest.mark.parametrize("token", [TOKEN, f"{TOKEN}\nmore", f"{TOKEN}…"])
+def test_a_bad_token_is_named_and_not_shown(server, tmp_path, monkeypatch, capsys, token):
+    monkeypatch.setattr(download, "_HUB", server.url)
+    monkeypatch.setenv("HF_TOKEN", token)
+    server.faults[HANS] = (401, {})
+    with pytest.raises(InputError, match="HF_TOKEN") as error:
+        fetched(HANS, tmp_path)
+    assert TOKEN not in f"{error.value}{capsys.readouterr()}"
+
+
+def test_an_endpoint_needs_its_scheme(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", server.url.removeprefix("http://"))
+    fresh = runpy.run_path(download.__file__, run_name="bai_min.reader.fresh")
+    with pytest.raises(InputError, match="HF_ENDPOINT must start with https://"):
+        fresh["task_files"](QQP, tmp_path, ["paws_wiki"])
 
 
 def test_an_endless_answer_is_cut_off(tmp_path, monkeypatch):

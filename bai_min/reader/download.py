@@ -4,29 +4,38 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
+import socket
 import ssl
 import sys
+import time
 import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from http.client import HTTPException
+from email.utils import mktime_tz, parsedate_tz
+from http.client import HTTPException, HTTPResponse, InvalidURL
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from time import sleep
+from urllib.error import HTTPError
 
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from ..data import InputError
-from ..output.atomic import atomic_write
-from ..output.messages import note
+from ..output.atomic import atomic_write, move
+from ..output.messages import duration, note
 from .labelled import UNOFFICIAL_PAWS, read_pairs
 from .tasks import Task
 
 _TIMEOUT = 30  # seconds of silence from a server
+_TRIES = 5  # of each address, with waits of 1, 2, 4 and 8 seconds between them
+_MAX_WAIT = 300  # seconds that a server may ask for
 _MAX_BYTES = 2_000_000_000  # four times the largest real file
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 
@@ -47,8 +56,10 @@ def _one(split: str, url: str, sha256: str) -> dict[str, _Remote]:
 
 
 _GITHUB = "https://raw.githubusercontent.com"
-_HUB = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/") + "/datasets"
-_GOLD = f"{_HUB}/copenlu/fever_gold_evidence/resolve/a6b8d891d393e97a4efac791afffb2d7de5e57c6"
+_HUB = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/") + "/"
+_GOLD = (
+    f"{_HUB}datasets/copenlu/fever_gold_evidence/resolve/a6b8d891d393e97a4efac791afffb2d7de5e57c6"
+)
 _SYMMETRIC = f"{_GITHUB}/TalSchuster/FeverSymmetric/fa25d17e73ea0694edc78133ec654b9f32f6db73"
 
 # Sources in the order they are tried. Each gives all of its missing splits or none, so that
@@ -114,7 +125,7 @@ _SOURCES: dict[str, list[dict[str, _Remote]]] = {
         ),
         _one(
             "paws_wiki",
-            f"{_HUB}/google-research-datasets/paws/resolve"
+            f"{_HUB}datasets/google-research-datasets/paws/resolve"
             "/161ece9501cf0a11f3e48bd356eaa82de46d6a09/labeled_final/test-00000-of-00001.parquet",
             "ae342ff12bb84b84b95f468abf5db6cb7c7bd578271299fe9c99be75b8132f4d",
         ),
@@ -178,22 +189,25 @@ def _download_missing(task: Task, folder: Path, wanted: list[str], required: set
     if required <= _present(folder, wanted).keys():
         return  # the process that held the lock got them
     note(f"Some of {task.name}'s files are not in {folder}, so they will be downloaded there")
-    work = folder / ".partial"
     failures: dict[str, list[str]] = {split: [] for split in wanted}
     for source in _SOURCES[task.name]:
         have = _present(folder, wanted)
         todo = {split: source[split] for split in wanted if split in source and split not in have}
-        shutil.rmtree(work, ignore_errors=True)  # what a killed process left
+        if not todo:
+            continue
+        # What has arrived stays here, for the next run, until some source has given these splits.
+        work = folder / f".partial-{next(iter(source))}"
         try:
-            work.mkdir()
+            work.mkdir(exist_ok=True)
             for path in [_prepare(task, split, remote, work) for split, remote in todo.items()]:
-                path.replace(folder / path.name)
+                move(path, folder / path.name)
+            shutil.rmtree(work, ignore_errors=True)
         except InputError as error:
             note(f"Could not use {error}")
             for split in todo:
                 failures[split].append(str(error))
-        finally:
-            shutil.rmtree(work, ignore_errors=True)
+            with suppress(OSError):
+                work.rmdir()  # if nothing has
     have = _present(folder, wanted)
     if missing := [split for split in wanted if split in required and split not in have]:
         reasons = dict.fromkeys(reason for split in missing for reason in failures[split])
@@ -237,6 +251,8 @@ def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
             if not remote.sha256:
                 read_pairs(path, task)
     except (InputError, zipfile.BadZipFile, zlib.error, KeyError) as error:
+        fetched.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
         raise InputError(f"{remote.url}: {str(error).replace(str(path), 'the answer')}") from None
     return path
 
@@ -247,28 +263,118 @@ def _write_rows(path: Path, rows: Iterable[dict[str, object]]) -> None:
 
 
 def _fetch(remote: _Remote, path: Path) -> None:
+    """Download to `path`, and try again after a fault that may pass."""
+    if remote.url.startswith(_HUB) and not _HUB.startswith(("https://", "http://")):
+        raise InputError("HF_ENDPOINT must start with https:// or http://. Mend it, or unset it")
     note(f"Downloading {remote.url}")
-    digest, size = hashlib.sha256(), 0
-    request = urllib.request.Request(remote.url, headers={"User-Agent": "bai_min"})
-    context = ssl.create_default_context() if remote.url.startswith("https") else None
-    if context and find_spec("certifi"):  # python.org's Python for macOS has no certificates
-        context.load_verify_locations(import_module("certifi").where())
-    try:
-        answer = urllib.request.urlopen(request, timeout=_TIMEOUT, context=context)
-        with answer, path.open("wb") as file:
-            total = answer.length
-            with tqdm(total=total, unit="B", unit_scale=True, mininterval=1) as bar:
-                while size <= _MAX_BYTES and (chunk := answer.read1(1 << 20)):
-                    digest.update(chunk)
-                    size += file.write(chunk)
-                    bar.update(len(chunk))
-    except (OSError, HTTPException) as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise  # another source will not help
-        raise InputError(str(error)) from None
+    part = path.with_suffix(".part")
+    for tried in range(1, _TRIES + 1):
+        try:
+            _continue(remote, part)
+            return move(part, path)
+        except (OSError, HTTPException, ValueError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise  # another source will not help
+            reason, wait = str(error), max(2 ** (tried - 1), _retry_after(error))
+            if remote.url.startswith(_HUB) and getattr(error, "code", None) in (401, 403, 429):
+                reason += " (a valid HF_TOKEN may help)"
+            if wait > _MAX_WAIT:
+                raise InputError(f"{reason}. It asks for a wait of {duration(wait)}") from None
+            if tried == _TRIES or not _may_pass(error, started=part.exists()):
+                raise InputError(reason) from None
+            note(f"{reason}. Trying again in {duration(wait)}")
+        sleep(wait)
+
+
+def _may_pass(error: Exception, started: bool) -> bool:
+    if isinstance(error, HTTPError):
+        return error.code in (408, 429, 500, 502, 503, 504)
+    cause = getattr(error, "reason", error)
+    if isinstance(cause, socket.gaierror):  # offline from the start, or a link that has dropped
+        return started
+    return not isinstance(cause, ValueError | InvalidURL)  # our refusals, and a bad certificate
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that a server asks for, as a number or as a date."""
+    text = getattr(error, "headers", {}).get("Retry-After", "").strip()
+    with suppress(ValueError, OverflowError):
+        return (
+            mktime_tz(date) - time.time() if (date := parsedate_tz(text)) else min(int(text), 10**9)
+        )
+    return 0
+
+
+def _continue(remote: _Remote, part: Path) -> None:
+    """Make `part` the whole file. Its bytes are kept only if the server's file is unchanged."""
+    stamp = part.with_suffix(".version")
+    start = part.stat().st_size if part.exists() and stamp.exists() else 0
+    answer = _open(remote.url, start)
+    if start and not (
+        answer.headers.get("Content-Range", "").startswith(f"bytes {start}-")
+        and _version(answer) == stamp.read_bytes()
+    ):
+        if answer.status != 200:  # with 200, it ignored the range and is sending everything
+            answer.close()
+            answer = _open(remote.url, 0)
+        start = 0
+    with answer, part.open("ab" if start else "wb") as file:
+        stamp.unlink(missing_ok=True)
+        if version := _version(answer):
+            stamp.write_bytes(version)
+        size, total = start, _whole_size(answer)
+        with tqdm(initial=start, total=total, unit="B", unit_scale=True, mininterval=1) as bar:
+            while size <= _MAX_BYTES and (chunk := answer.read1(1 << 20)):
+                size += file.write(chunk)
+                bar.update(len(chunk))
     if size > _MAX_BYTES:
+        part.unlink()
         raise InputError(f"the answer is over {_MAX_BYTES:,} bytes")
     if total is not None and size != total:
-        raise InputError(f"the download stopped at {size:,} of {total:,} bytes")
-    if remote.sha256 and digest.hexdigest() != remote.sha256:
-        raise InputError(f"its SHA-256 checksum is {digest.hexdigest()}, not {remote.sha256}")
+        raise ConnectionError(f"the download stopped at {size:,} of {total:,} bytes")
+    with part.open("rb") as whole:
+        digest = hashlib.file_digest(whole, "sha256").hexdigest()
+    stamp.unlink(missing_ok=True)
+    if remote.sha256 and digest != remote.sha256:
+        part.unlink()
+        kind = ConnectionError if start else InputError  # the bytes that were kept may be damaged
+        raise kind(f"its SHA-256 checksum is {digest}, not {remote.sha256}")
+
+
+def _whole_size(answer: HTTPResponse) -> int | None:
+    size = re.search(r"/(\d+)$", answer.headers.get("Content-Range", ""))
+    return int(size[1]) if size else answer.length
+
+
+def _version(answer: HTTPResponse) -> bytes:
+    """What changes when the server's file does. Without it, a download cannot be resumed."""
+    mark, size = answer.headers["ETag"] or answer.headers["Last-Modified"], _whole_size(answer)
+    return f"{mark} {size}".encode() if mark and size else b""
+
+
+def _open(url: str, start: int) -> HTTPResponse:
+    context = ssl.create_default_context()
+    if find_spec("certifi"):  # python.org's Python for macOS has no certificates
+        context.load_verify_locations(import_module("certifi").where())
+    opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=context), _HubToken)
+    headers = {"User-Agent": "bai_min"} | ({"Range": f"bytes={start}-"} if start else {})
+    try:
+        return opener.open(urllib.request.Request(url, headers=headers), timeout=_TIMEOUT)
+    except HTTPError as error:
+        error.close()
+        if start and error.code == 416:  # the file is no longer than our part of it
+            return _open(url, 0)
+        raise
+
+
+class _HubToken(urllib.request.BaseHandler):
+    """Sees each request, redirected ones too, and gives HF_TOKEN to those for the Hub."""
+
+    def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
+        if request.full_url.startswith(_HUB) and (token := os.environ.get("HF_TOKEN", "").strip()):
+            if not re.fullmatch("[!-~]+", token):  # http.client's own refusal would print it
+                raise InputError("HF_TOKEN has characters that no token has. Copy it again")
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        return request
+
+    https_request = http_request
