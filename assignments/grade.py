@@ -13,6 +13,7 @@ import random
 import sys
 import tempfile
 from functools import reduce
+from glob import glob
 from importlib import import_module
 from pathlib import Path
 
@@ -119,6 +120,12 @@ def grade(submission: Path, numbers: list[int], seed: int, timeout: float = 60) 
     return {"score": score, "output": f"Graded with seed {seed}.", "tests": tests}
 
 
+def _expanded(path: Path) -> list[Path]:
+    """What `submissions/*` stands for. Windows' shells leave that to the program."""
+    matches = [] if path.exists() else sorted(glob(str(path)))
+    return [Path(match) for match in matches] or [path]
+
+
 def main() -> None:
     graded = [number for number in TASKS if TASKS[number]]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -129,7 +136,8 @@ def main() -> None:
     add("--timeout", type=float, default=60, help="seconds for each task (default: 60)")
     add("--out", type=Path, default=Path("grades"), help="for the files (default: grades)")
     args = parser.parse_args()
-    if missing := [path for path in args.submissions if not path.is_dir()]:
+    submissions = [path for given in args.submissions for path in _expanded(given)]
+    if missing := [path for path in submissions if not path.is_dir()]:
         parser.error(f"{missing[0]} is not a folder. Unpack each submission into its own.")
     if not (0 <= args.seed < 2**31 and 0 < args.timeout < 10**6):
         parser.error("--seed is from 0 to 2**31 - 1, and --timeout a positive number of seconds.")
@@ -140,7 +148,7 @@ def main() -> None:
     print(f"Running students' code, which belongs in a sandbox. Seed {args.seed}.", file=sys.stderr)
 
     numbers = sorted(set(args.assignment))
-    folders = list(dict.fromkeys(path.resolve() for path in args.submissions))
+    folders = list(dict.fromkeys(path.resolve() for path in submissions))
     common = os.path.commonpath([folder.parent for folder in folders])
     rows = [["submission", *(task for n in numbers for task in TASKS[n]), "total", "seed"]]
     for folder in folders:

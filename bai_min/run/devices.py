@@ -1,9 +1,11 @@
 """Where the tensors live: the device, its precision, and the other processes of `torchrun`."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -11,20 +13,43 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..data import InputError
+from ..output.messages import warn
 
 T = TypeVar("T")
+# As CUDA, cuBLAS, MPS and the CPU's allocators put it.
+_NO_MEMORY = "out of memory|ALLOC_FAILED|Invalid buffer size|can't allocate|not enough memory"
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    if name == "auto":
-        gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-        name = next((kind for kind in gpus if gpus[kind]), "cpu")
+    """The device, once it has computed something."""
+    try:
+        return _best() if name == "auto" else _tried(name)
+    except InputError as error:
+        raise InputError(f"--device {error}. Try --device cpu.") from None
+
+
+@cache  # so that it warns once
+def _best() -> torch.device:
+    gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    try:
+        return _tried(next((kind for kind in gpus if gpus[kind]), "cpu"))
+    except InputError as error:
+        if _launched() > 1:  # the others would wait for this one on their GPUs
+            raise
+        warn(f"{error}. Using the CPU instead.")
+        return torch.device("cpu")
+
+
+def _tried(name: str) -> torch.device:
     if name == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
-        return torch.zeros(1, device=name).add(1).cpu().to(name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"--device {name} is not available here. Try --device cpu.") from None
+        one = torch.ones(1, 1, device=name)
+        (one @ one).item()  # a GPU reports its errors only when it is waited for
+        return one.device
+    except (RuntimeError, AssertionError, ImportError, torch.cuda.DeferredCudaCallError) as error:
+        reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        raise InputError(f"{name} is not available here: {reason}") from None
 
 
 def fast_bfloat16(device: torch.device) -> bool:
@@ -42,19 +67,23 @@ def processes() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
+def _launched() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
 @contextmanager
 def on_device(device: torch.device) -> Iterator[None]:
     """Join the other processes, if `torchrun` started any, and explain a lack of memory."""
-    join = int(os.environ.get("WORLD_SIZE", 1)) > 1 and processes() == 1
+    join = _launched() > 1 and processes() == 1
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if join:  # the others wait while the first process downloads, or solves Eq. 5
-        backend = "nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=timedelta(hours=6))
+        nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has none
+        dist.init_process_group("nccl" if nccl else "gloo", timeout=timedelta(hours=6))
     try:
         yield
     except RuntimeError as error:
-        if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+        if not re.search(_NO_MEMORY, str(error)):
             raise
         raise InputError(
             f"The {device.type} device ran out of memory. Run the same command with a higher "
