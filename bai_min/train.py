@@ -135,7 +135,7 @@ def train(
     model.to(run.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0, fused=True)
     stage = Stage(name, model, optimizer, steps, inputs if scored else {}, membership)
-    objective = run.objective(model, loss)
+    objective = run.objective(stage, loss)
 
     for step, whole in run.watch(stage, islice(batches, steps)):
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
@@ -263,8 +263,8 @@ class BasicRun:
     def parts(self, rows: Tensor) -> list[tuple[Tensor, float]]:
         return [(rows, 1.0)]  # smaller parts, each with its weight, and several processes
 
-    def objective(self, model: Model, loss: Loss) -> Callable[[Batch], Tensor]:
-        return partial(loss, model)  # half precision
+    def objective(self, stage: Stage, loss: Loss) -> Callable[[Batch], Tensor]:
+        return partial(loss, stage.model)  # half precision
 
     def at_last_step(self, model: Model) -> Model:
         return model  # undoing a selection, which must not shape the environments

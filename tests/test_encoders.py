@@ -8,11 +8,20 @@ import torch
 import torch.nn.functional as F
 from pytest import approx
 from torch.testing import assert_close
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, pipeline
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    pipeline,
+)
 
 from bai_min import InputError, fit
+from bai_min.reader import read_pairs
+from bai_min.run.classifier import Classifier
 from bai_min.run.encoders import load_encoder, load_tokenizer
 from bai_min.run.speed import CheapDropout, speed_up
+from bai_min.train import BasicRun, Hyperparameters
 
 CPU = torch.device("cpu")
 
@@ -96,3 +105,86 @@ def test_a_models_own_code_is_not_run(tmp_path):
     with pytest.raises(InputError, match="own code"):
         load_tokenizer(str(tmp_path), 128)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def saved(tiny_bert, tmp_path):
+    """Saves a tiny random classifier of some kind with the tiny BERT's tokenizer, and some rows."""
+    tokenizer = AutoTokenizer.from_pretrained(tiny_bert, eos_token="[SEP]")
+    tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    rows = [
+        f"the {'doctor ' * (i % 9)},bad\nthe [SEP] judge {'the ' * 99 * (i == 0)},good"
+        for i in range(9)
+    ]
+    (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8")
+
+    def save(kind, **changes):
+        sizes = dict(vocab_size=len(tokenizer), hidden_size=16, num_attention_heads=2)
+        sizes |= dict(num_hidden_layers=1, id2label={0: "bad", 1: "good"}, eos_token_id=3)
+        config = AutoConfig.for_model(kind, **sizes | changes)
+        torch.manual_seed(0)
+        model = AutoModelForSequenceClassification.from_config(config).eval()
+        for part in (model, tokenizer):
+            part.save_pretrained(tmp_path / "model")
+        return str(tmp_path / "model"), str(tmp_path / "rows.csv")
+
+    return save
+
+
+BART = dict(pad_token_id=0, decoder_layers=1, decoder_attention_heads=2, encoder_ffn_dim=8)
+T5 = dict(pad_token_id=0, decoder_start_token_id=0, d_kv=8, d_ff=8, num_decoder_layers=1)
+
+
+@pytest.mark.parametrize(
+    "kind, changes", [("gpt2", {}), ("bart", BART), ("t5", T5), ("bert", {"return_dict": False})]
+)
+def test_other_kinds_of_model_train_export_and_score(saved, kind, changes, tmp_path):
+    model, rows = saved(kind, **changes)
+    how = dict(train=rows, dev=rows, max_length=32, epochs=1, out=tmp_path / "run")
+    result = fit(model=model, method="self-debias", **how)
+    alone = Classifier(str(tmp_path / "run")).logits(read_pairs(rows), batch_size=1)
+    assert_close(alone, result.logits["final"]["dev"], atol=1e-4, rtol=0)
+    classify = pipeline("text-classification", str(tmp_path / "run/model"))
+    assert classify.tokenizer.model_max_length == 32
+    assert classify("the " * 2000, truncation=True)[0]["label"] in ("bad", "good")
+    assert len({path.stat().st_mode for path in (tmp_path / "run/model").iterdir()}) == 1
+
+
+@pytest.mark.parametrize("kind, most", [("bert", 20), ("roberta", 18)])
+def test_long_texts_are_cut_to_the_models_positions(saved, kind, most):
+    model, rows = saved(kind, max_position_embeddings=20)
+    classifier = Classifier(model, max_length=500)
+    assert classifier.max_length == most and len(classifier.logits(read_pairs(rows))) == 18
+    with pytest.raises(InputError, match=f"at most {most}"):
+        load_tokenizer(model, most + 1)
+
+
+def test_a_sigmoid_model_is_never_read_by_argmax(saved):
+    model, rows = saved("bert", id2label={0: "good"})
+    with pytest.raises(InputError, match="--model-labels"):
+        Classifier(model)
+    pairs = read_pairs(rows).take([0, 2])
+    ours = Classifier(model, stated=["bad", "good"]).logits(pairs).softmax(1)[:, 1]
+    theirs = [said["score"] for said in pipeline("text-classification", model)(pairs.text_a)]
+    assert ours.tolist() == approx(theirs, abs=1e-6)
+    for problem in ("multi_label_classification", "regression"):
+        with pytest.raises(InputError, match="one class for a row"):
+            Classifier(saved("bert", problem_type=problem)[0])
+
+
+def test_a_dropout_rate_stored_as_an_integer_is_set(saved):
+    encoder = load_encoder(saved("bert", hidden_dropout_prob=0)[0], 0.3, CPU)
+    assert {m.p for m in encoder.modules() if isinstance(m, torch.nn.Dropout)} == {0.3}
+
+
+def test_no_model_is_loaded_with_kernels_from_the_hub(tiny_bert, monkeypatch, splits):
+    seen, load = [], AutoModelForSequenceClassification.from_pretrained
+
+    def spy(name, **how):
+        seen.append(how.get("use_kernels"))
+        return load(name, **how)
+
+    monkeypatch.setattr(AutoModelForSequenceClassification, "from_pretrained", spy)
+    load_encoder(tiny_bert, 0.1, CPU)
+    BasicRun(splits, Hyperparameters(model=tiny_bert)).new_encoder()
+    assert seen == [False, False]

@@ -10,6 +10,7 @@ from bai_min import Options, Pairs, fit
 from bai_min.experiments import command as experiments
 from bai_min.experiments import over_seeds, paper
 from bai_min.experiments.sharing import Runner
+from bai_min.output.tables import latex, literal
 from bai_min.run import Run, watcher
 
 QUICK = dict(max_train=120, max_eval=60, epochs=1, stratify_steps=10, probe_steps=8)
@@ -29,12 +30,12 @@ def trained(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("name", experiments.NAMES)
+@pytest.mark.parametrize("name", [name for name in experiments.NAMES if name != "natural"])
 def test_each_experiment_writes_a_table_json_and_a_plot(command, tmp_path, tiny_bert, name):
     more = {"table5": ["--second-model", tiny_bert], "shortcuts": ["--task", "toy"]}.get(name, [])
     status, out, err = command(experiments.main, name, *FLAGS, *more, "--out", "x")
     assert status == 0 and "about" in err and "| ---" in out
-    assert {path.suffix for path in tmp_path.glob(f"x/{name}-*")} == {".md", ".json", ".png"}
+    assert {path.suffix for path in tmp_path.glob(f"x/{name}-*")} >= {".md", ".json", ".png"}
     if name == "table5":
         rows = json.loads(next(tmp_path.glob("x/table5-*.json")).read_bytes())["rows"]
         assert rows["bai"][0]["config"]["lr"] == 2e-5  # not the toy's
@@ -84,3 +85,28 @@ def test_the_ceiling_plants_at_chance_for_any_number_of_classes():
 def test_a_row_that_cannot_run_is_refused_before_any_training(command, trained):
     status, _, err = command(experiments.main, "table1", *FLAGS, "--accumulate", 2)
     assert status == 2 and "whole batches" in err and not trained
+
+
+def test_natural_sets_adjust_beside_its_controls(command, tmp_path):
+    status, out, _ = command(experiments.main, "natural", "--only", "toy", *FLAGS, "--latex")
+    assert status == 0 and "adjust, both & " in out and r"\toprule" in out
+    assert next(tmp_path.glob("runs/experiments/*.tex")).read_text("utf-8") == out[:-1]
+    assert "It has: hans" in command(experiments.main, "natural", "--only", "x")[2]
+
+
+def test_latex_shows_a_users_text_as_it_is():
+    text = latex(["a"], [[literal(r"[x_y] 5% \input{z} **&")]], "**b**")
+    assert r"{[}x\_y{]} 5\% \textbackslash{}input\{z\} {*}{*}\& \\" in text and "caption{b}" in text
+
+
+def test_a_method_of_ones_own_is_a_row_and_is_run_again_once_it_changes(
+    command, tmp_path, trained, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    code = "from bai_min.train import *\n"
+    code += "def mine(run):\n    return train(run, 'own', run.new_model(), cross_entropy)\n"
+    for source, runs in ((code, 1), (code, 1), (code + "# changed", 2)):
+        (tmp_path / "my_methods.py").write_text(source, encoding="utf-8")
+        arguments = ["table1", "--rows", "naive", "--method", "my_methods.mine", *FLAGS]
+        assert "| my_methods.mine " in command(experiments.main, *arguments)[1]
+        assert trained.count("own") == runs

@@ -90,7 +90,8 @@ def test_overlap_features():
 )
 def test_every_method_finds_the_only_signal_there_is(method, bias):
     pairs = Pairs(["a cat"] * 200, [f"word {i % 2}" for i in range(200)], ["x", "y"] * 100)
-    result = fit(pairs, model="toy", method=method, bias=bias, epochs=8, probe_steps=32)
+    named = {"shortcut": "length"} if method == "adjust" else {}
+    result = fit(pairs, model="toy", method=method, bias=bias, epochs=8, probe_steps=32, **named)
     assert result.metrics["scores"][method]["dev"]["auc"] == 1
 
 

@@ -18,6 +18,7 @@ from torch.testing import assert_close
 from bai_min import METHODS, InputError, fit, open_run, train
 from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.commands.train import main as train_command
+from bai_min.experiments.command import main as experiments_command
 from bai_min.run import folder as store
 
 QUICK = dict(model="toy", epochs=1, batch_size=64, stratify_steps=5, checkpoint_every=0)
@@ -32,7 +33,7 @@ def contents(folder):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes longer than these runs do."""
-    for name in ("save", "stages", "comparison"):
+    for name in ("save", "stages", "comparison", "losses"):
         monkeypatch.setattr(f"bai_min.output.plots.{name}", lambda *_: None)
     monkeypatch.setattr("bai_min.shortcuts.pictures.environments", lambda *_: None)
 
@@ -52,7 +53,7 @@ def fail_at_write(monkeypatch, number, error):
 @pytest.mark.parametrize(
     "options",
     [{"method": method} for method in METHODS]
-    + [{"select": "dev"}, {"preset": "released", "envs": (3, 2, 2)}]
+    + [{"select": "dev"}, {"precision": "float16"}, {"preset": "released", "envs": (3, 2, 2)}]
     + [{"method": "bai-plus", "dynamic": True, "epochs": 6}],
     ids=str,
 )
@@ -75,6 +76,8 @@ def test_a_run_stopped_after_every_write_ends_the_same(
             assert stops < 100
     assert stops > 3
     assert_close(open_run(tmp_path).logits, whole.logits, rtol=0, atol=0)
+    steps = [line.split(",")[1] for line in (tmp_path / "losses.csv").read_text("utf-8").split()]
+    assert steps.count("1") == len(whole.metrics["stages"])  # each stage's log has its beginning
 
 
 def test_a_full_disk_at_any_write_loses_nothing(splits, tmp_path, monkeypatch, no_plots):
@@ -161,6 +164,32 @@ def test_a_damaged_file(stopped, name, damage):
     assert f"{path.name} is damaged" in stopped[1]()
 
 
+def test_no_flipped_bit_of_a_checkpoint_is_loaded_as_another_value(tmp_path):
+    value, kept = {"step": 3, "model": torch.arange(8.0)}, store.Store(tmp_path)
+    kept.save("stage", value)
+    data, refused = (path := tmp_path / "checkpoints/stage.pt").read_bytes(), 0
+    for place in range(len(data)):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
+        try:
+            assert_close(kept.load("stage"), value)
+        except InputError:
+            refused += 1
+    assert refused > len(data) - 30  # all but the words that announce the digest
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["logits.safetensors", "partitions.safetensors", "model/model.safetensors", "metrics.json"],
+)
+def test_a_finished_run_with_a_changed_value_is_refused(splits, tmp_path, no_plots, name):
+    fit(splits, **QUICK, out=tmp_path)
+    data = (tmp_path / name).read_bytes()
+    changed = data.replace(b'"rows": 150', b'"rows": 151', 1)
+    (tmp_path / name).write_bytes(changed if changed != data else data[:-1] + bytes([data[-1] ^ 1]))
+    with pytest.raises(InputError, match="is damaged"):
+        open_run(tmp_path).predict(["a"], ["b"])
+
+
 def test_deleting_a_checkpoint_repeats_all_that_came_from_it(splits, tmp_path, no_plots):
     fit(splits, **QUICK, precision="bfloat16", out=tmp_path)
     shutil.rmtree(tmp_path / "model")
@@ -210,7 +239,8 @@ def test_a_stored_run_opens_whole_and_resumes(command, tmp_path, stored):
     assert list(run.logits) == ["reference", "fine", "coarse-1", "final"]
     assert run.reference.shape == (40, 2) and list(run.partitions) == [3, 2]
     scores = json.loads(command(evaluate_command, "finished", "--json")[1])
-    assert scores == run.metrics["scores"]["bai"]
+    for split, then in run.metrics["scores"]["bai"].items():
+        assert {key: scores[split][key] for key in then} == then
     assert (
         command(
             train_command,
@@ -226,3 +256,18 @@ def test_a_stored_run_opens_whole_and_resumes(command, tmp_path, stored):
     )
     assert status == 0 and "fine: resuming after step 2 of" in err
     assert_close(open_run("stopped").logits, run.logits, atol=1e-3, rtol=0)
+
+
+def test_a_stored_experiment_resumes_and_its_finished_runs_are_not_repeated(command, tmp_path):
+    shutil.copytree(STORED[0], tmp_path, dirs_exist_ok=True)
+    shutil.copytree(STORED[0].with_name("experiments-1"), tmp_path / "x")
+    before = contents(tmp_path / "x/results")
+    flags = Path("flags.txt").read_text(encoding="utf-8").split()
+    assert command(experiments_command, "table2", "--rows", "bai", *flags, "--out", "x")[0] == 0
+    after = contents(tmp_path / "x/results")
+    (new,) = after.keys() - before.keys()
+    assert (
+        before.items() < after.items()
+        and len(list(tmp_path.glob("x/shared/*/checkpoints/fine-*"))) == 1
+    )
+    assert json.loads(after[new])["accuracy"] == open_run("finished").metrics["accuracy"]

@@ -70,7 +70,9 @@ def test_the_confidence_stratifier_sets_the_errors_apart():
 
 
 @pytest.mark.parametrize(
-    "options", [{"preset": "released"}, {"precision": "bfloat16"}, {"envs": 1}], ids=str
+    "options",
+    [{"preset": "released"}, {"precision": "bfloat16"}, {"precision": "float16"}, {"envs": 1}],
+    ids=str,
 )
 def test_every_variant_learns_the_toy(splits, options):
     assert fit(splits, **QUICK | {"epochs": 5} | options).metrics["accuracy"]["dev"] > 0.75
@@ -112,7 +114,7 @@ def test_a_run_from_the_command_line_and_its_folder(command, tmp_path):
     assert open_run(folder).table() + "\n" == out == command(train_command, *FLAGS)[1]
     scores = json.loads(command(evaluate_command, folder, "--json")[1])
     assert {split: scores[split]["accuracy"] for split in scores} == metrics["accuracy"]
-    assert len(list(folder.glob("*.png"))) == 3
+    assert len(list(folder.glob("*.png"))) == 4
 
 
 @pytest.mark.parametrize(
@@ -148,6 +150,41 @@ def test_running_out_of_memory_names_the_option(splits, monkeypatch):
     monkeypatch.setattr(train, "cross_entropy", fail)
     with pytest.raises(InputError, match="--accumulate"):
         fit(splits, **QUICK)
+
+
+def test_running_out_of_the_hosts_memory_is_a_message(command, monkeypatch):
+    monkeypatch.setattr("bai_min.run.full.load_splits", lambda *_: bytes(2**62))
+    status, _, err = command(train_command)
+    assert status == 2 and "ran out of memory" in err
+
+
+def test_float16_keeps_small_gradients_and_skips_a_step_that_overflows(splits):
+    def gradients(precision):
+        run, seen = Run(Options(model="toy", precision=precision, dropout=0), splits), []
+        model = run.new_model()
+
+        def loss(model, batch):
+            seen.append(model.encoder.first[0].weight.detach().clone())
+            return train.cross_entropy(model, batch) * (1e9 if batch.step == 1 else 1e-5)
+
+        train.train(run, "stage", model, loss, steps=4, lr=1e-3)
+        return torch.stack(seen).diff(dim=0)
+
+    exact, half = gradients("float32"), gradients("float16")
+    assert_close(half[0], exact[0], atol=5e-5, rtol=0)  # unscaled, all of these would be 0
+    assert exact[0].abs().max() > 5e-4 and not half[1].any() and half[2].any()
+
+
+def test_float16_that_always_overflows_is_an_error(splits, monkeypatch):
+    plain = train.cross_entropy
+    monkeypatch.setattr(train, "cross_entropy", lambda model, batch: plain(model, batch) / 0)
+    with pytest.raises(InputError, match="--precision float32"):
+        fit(splits, model="toy", precision="float16")
+
+
+def test_a_plot_with_letters_that_its_font_lacks_says_so(tmp_path, capsys):
+    fit(Pairs(["a", "b"] * 20, None, ["\u597d", "\u574f"] * 20), **QUICK, out=tmp_path)
+    assert "environments.png shows boxes" in capsys.readouterr().err
 
 
 def test_partitions_are_reused_only_on_their_own_rows(splits, tmp_path, tiny_bert):

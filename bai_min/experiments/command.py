@@ -10,6 +10,7 @@ from ..methods import WITH_BIAS, check_method, passes
 from ..output import plots
 from ..output.atomic import write_text
 from ..output.messages import Progress, duration, note, quiet
+from ..output.tables import latex
 from ..run import Run
 from ..run.devices import on_device, pick_device, processes
 from ..run.folder import claim, digest, write_json
@@ -17,12 +18,12 @@ from ..run.options import Options, Parser
 from ..shortcuts import pictures
 from ..shortcuts.environment_report import report
 from . import over_seeds, paper
+from .natural import Rows, scenarios
 from .sharing import Runner
-
-Rows = dict[str, dict[str, Any]]  # each row's name, and the options that set it apart
 
 _NAIVE: Rows = {"naive": {"method": "naive"}}
 _BAI: Rows = {"bai": {"method": "bai"}}
+_OF_A_ROW = ("method", "dynamic", "shortcut", "strength")
 _RIVALS = "forgettable self-debias eiil jtt group-dro".split()
 _SCENARIOS: Rows = {
     "toy, one shortcut": {"task": "toy"},
@@ -35,7 +36,7 @@ _SCENARIOS: Rows = {
 }
 _PAPER = {"table1": paper.TABLE1, "table2": paper.TABLE2, "table3": paper.TABLE3}
 _PAPER |= {"table4": paper.TABLE4, "table5": paper.TABLE5}
-NAMES = (*_PAPER, "figure1", "figure4", "figure5", "readings", "shortcuts")
+NAMES = (*_PAPER, "figure1", "figure4", "figure5", "readings", "shortcuts", "natural")
 
 
 def _methods(*biases: str) -> Rows:
@@ -96,7 +97,9 @@ def _seeded(given: dict[str, Any], seed: int) -> Options:
     return replace(Options(**given), seed=seed)
 
 
-def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: str) -> str:
+def _compare(
+    name: str, given: dict[str, Any], args: Any, folder: Path, title: str, rows: Rows | None = None
+) -> str:
     """Run every row with every seed, and write the table, its JSON and its plot."""
     base, runner = Options(**given), Runner(folder)
     run = runner.start(base)
@@ -106,7 +109,7 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
         note("The training rows have no genre, so the domain stratifier is left out.")
     second_lr = Options(task=base.task or "qqp", model=args.second_model).lr  # not a preset's
     second = {"model": args.second_model, "lr": given.get("lr", second_lr)}
-    rows = rows_of(name, run, second)
+    rows = _NAIVE | rows if rows else rows_of(name, run, second)
     if name == "readings" and not run.ood:
         note("There is no --ood split, so the rows that select on it are left out.")
         rows = {row: own for row, own in rows.items() if own["select"] != "ood"}
@@ -114,9 +117,16 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
         note("Single texts have no overlap, so the rows that need it are left out.")
         rows = {row: own for row, own in rows.items() if not row.endswith((", known", "overlap"))}
     if args.rows:
-        if unknown := set(args.rows) - set(rows) - {"ceiling"}:
+        if (
+            unknown := set(args.rows)
+            - set(rows)
+            - {"naive", "ceiling", getattr(args, "method", "")}
+        ):
             raise InputError(f"{name} has no row {min(unknown)!r}. It has: {'; '.join(rows)}.")
         rows = {row: rows[row] for row in rows if row in ("naive", "ceiling", *args.rows)}
+
+    if hasattr(args, "method"):  # one more row, which alone takes adjust's options
+        rows = rows | {args.method: {k: getattr(args, k) for k in _OF_A_ROW if hasattr(args, k)}}
 
     seeds = list(range(base.seed, base.seed + args.seeds))
     plan = [(row, _seeded(given | rows[row], s)) for s in seeds for row in rows]
@@ -142,10 +152,24 @@ def _compare(name: str, given: dict[str, Any], args: Any, folder: Path, title: s
         row: by_task[task] for row, by_task in _PAPER.get(name, {}).items() if task in by_task
     }
     text = over_seeds.markdown(title, results, published, cost=name == "shortcuts")
+    tex = latex(*over_seeds.tabulated(title, results, published, cost=name == "shortcuts"))
     stem = _stem(folder, name, base, seeds, list(rows), second)
     figure = over_seeds.figure(results, published, curve=name == "figure4")
     _write(stem, text + "\n", {"experiment": name, "seeds": seeds, "rows": results}, figure)
-    return text
+    write_text(stem.with_suffix(".tex"), tex + "\n")
+    return tex if args.latex else text
+
+
+def _natural(given: dict[str, Any], args: Any, folder: Path) -> None:
+    if {"task", "train"} & set(given):
+        raise InputError("natural brings its own data. Choose among its settings with --only.")
+    found = scenarios(given.get("data_dir"))
+    if unknown := set(args.only or ()) - set(found):
+        raise InputError(f"natural has no setting {min(unknown)!r}. It has: {'; '.join(found)}.")
+    for title in args.only or found:
+        options, rows = found[title]
+        text = _compare("natural", options | given, args, folder, f"natural: {title}", rows)
+        print(text, end="\n\n", flush=True)
 
 
 def _describe(name: str, given: dict[str, Any], args: Any, folder: Path, title: str) -> str:
@@ -193,17 +217,23 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=1, help="how many, counting from --seed")
     parser.add_argument("--rows", nargs="+", help="only these rows of the table, beside naive")
     parser.add_argument("--second-model", default="FacebookAI/roberta-base", help="for table5")
+    parser.add_argument("--only", nargs="+", metavar="SETTING", help="of natural, such as hans")
+    parser.add_argument("--latex", action="store_true", help="print the tables as LaTeX")
     args = parser.parse_args(argv)
     given = {k: v for k, v in vars(args).items() if k in Options.__dataclass_fields__}
     if args.seeds < 1:
         parser.error("--seeds must be 1 or more")
-    if {"method", "dynamic"} & set(given):
-        parser.error("an experiment chooses its own methods: narrow it with --rows")
+    if set(_OF_A_ROW) & set(given) and "method" not in given:
+        parser.error("--dynamic, --shortcut and --strength are for the row that --method adds")
+    given = {k: v for k, v in given.items() if k not in _OF_A_ROW}
     base, folder = Options(**given), Path(given.pop("out", "runs/experiments"))
     with on_device(pick_device(base.device)), claim(folder, "experiments.json", {}):
         if processes() > 1:
             parser.error("experiments run in one process: give each GPU its own --task and --out")
         for name in args.names:
+            if name == "natural":
+                _natural(given, args, folder)
+                continue
             settings = {name: given}
             if name == "shortcuts" and not ({"plant", "toy_rates", "train"} & set(given)):
                 chosen = {

@@ -3,6 +3,8 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -40,6 +42,27 @@ def gap_closed(
 
 
 def markdown(title: str, results: Results, published: Published, cost: bool = False) -> str:
+    header, rows, caption = tabulated(title, results, published, cost)
+    return "\n\n".join(filter(None, [caption, table(header, rows), _by_heuristic(results)]))
+
+
+def _by_heuristic(results: Results) -> str:
+    """HANS's six cells, for the splits that have them."""
+    rows, header = [], []
+    for row, runs in results.items():
+        found = [run["scores"][run["config"]["method"]].get(run["ood"], {}) for run in runs]
+        cells = [(h, y) for h, labels in found[0].get("by_heuristic", {}).items() for y in labels]
+        header = [literal(f"{h}, {y}") for h, y in cells]
+        rows.append(
+            [row, *(_spread([100 * s["by_heuristic"][h][y] for s in found]) for h, y in cells)]
+        )
+    return table(["", *header], rows) if header else ""
+
+
+def tabulated(
+    title: str, results: Results, published: Published, cost: bool = False
+) -> tuple[list[str], list[list[str]], str]:
+    """The header, rows and caption of an experiment's table."""
     first = next(iter(results.values()))
     config, ood = first[0]["config"], first[0]["ood"] or "dev"
     name = literal(ood)
@@ -49,6 +72,13 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
         "moved threshold": lambda runs: _values(runs, ood, of="moved threshold"),
         "AUC": lambda runs: _values(runs, ood, "auc"),
     }
+    for split, scores in first[0]["scores"][config["method"]].items():
+        if split not in ("dev", ood) and not config["plant"]:
+            columns[f"{literal(split)} AUC"] = partial(_values, split=split, key="auc")
+        if "by_group" in scores:
+            worst = partial(_values, split=split, key="worst_group")
+            columns[f"{literal(split)}'s worst group"] = worst
+            columns[f"moved, {literal(split)}'s worst"] = partial(worst, of="moved threshold")
     if "ceiling" in results:
         ends = [_values(results[row], ood) for row in ("naive", "ceiling")]
         columns["worst group"] = lambda runs: _values(runs, ood, "worst_group")
@@ -75,7 +105,7 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
         f"{literal(k)} {first[0]['data'][k]['rows']:,}"
         for k in dict.fromkeys(("train", "dev", ood))
     )
-    data = config["task"] or literal(config["train"])
+    data = config["task"] or literal(Path(config["train"]).name)
     encoder = "the toy encoder" if config["model"] == "toy" else literal(config["model"])
     caption = [
         f"**{title}** ({data}{planted}; {encoder};",
@@ -83,7 +113,7 @@ def markdown(title: str, results: Results, published: Published, cost: bool = Fa
         rule if len(selects) > 1 else selection_rule(*selects),
         *(f"{k} is {v}." for k, v in first[0]["remarks"].items() if k in ("train", "dev", ood)),
     ]
-    return " ".join(caption) + "\n\n" + table(["", *cells], rows)
+    return ["", *cells], rows, " ".join(caption)
 
 
 def figure(results: Results, published: Published, curve: bool = False) -> Figure:

@@ -1,5 +1,6 @@
 """Many runs that share their common stages, and resume where they stopped."""
 
+import inspect
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..methods import apply, check_method
+from ..methods import apply, check_method, method_named
 from ..run import Run
 from ..run.folder import Store, digest, read_json, write_json
 from ..run.options import Options
@@ -30,7 +31,7 @@ def _pick(options: Options, names: str) -> list[Any]:
 def _stage_key(stage: str, o: Options, finder: str) -> str:
     """A stage's name, and what it depends on beside the data and the training options."""
     partition = [finder, o.partitions, o.stratifier, o.stratify_steps, o.membership]
-    partition += [o.tries] if o.stratifier == "auto" else []
+    partition += [o.tries] if o.stratifier in ("auto", "by-class") else []
     depends: list[Any] = [o.settings(), finder]
     if stage == "reference":
         depends = []
@@ -41,6 +42,14 @@ def _stage_key(stage: str, o: Options, finder: str) -> str:
     elif stage == "fine":
         depends = [*partition, o.envs[0], o.penalty[0], o.loss, o.head_init]
     return f"{stage}-{digest(depends)}"
+
+
+def _own_code(name: str) -> str:
+    """A digest of the file of a user's method: once it changes, old results are not reused."""
+    module = inspect.getmodule(method_named(name))
+    if module and module.__name__.partition(".")[0] != "bai_min" and hasattr(module, "__file__"):
+        return digest(Path(module.__file__ or "").read_bytes().hex())
+    return ""
 
 
 class Runner:
@@ -68,7 +77,7 @@ class Runner:
 
         With `finder`, it uses the partitions that a run with those options finds.
         """
-        found_by = digest(finder.settings()) if finder else ""
+        found_by = (digest(finder.settings()) if finder else "") + _own_code(o.method)
         run = self.start(o, found_by)
         key = digest(o.settings(), run.borrowed_digest or None, run.data, found_by)
         path = self.folder / "results" / f"{o.method}-seed{o.seed}-{key}.json"
@@ -100,6 +109,6 @@ class Runner:
         """About how long one naive run takes, from a few steps."""
         run = self.start(o)
         trial = run.fork(replace(o, select="last"))
-        rows = torch.randperm(len(run.labels))[: 8 * o.batch_size]
+        rows = torch.randperm(len(run.labels))[: (2 if o.repair else 8) * o.batch_size]
         train(trial, "trial", trial.new_model(), cross_entropy, rows=rows, epochs=1, scored=False)
         return trial.stages[0]["seconds"] / len(rows) * run.naive_rows

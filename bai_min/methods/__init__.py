@@ -1,6 +1,7 @@
 """Every method by name, and what each of them needs."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 
 from ..data import InputError
 from ..irm import Model
@@ -45,12 +46,25 @@ def apply(run: Run) -> Model:
     """Train the run's method. A repair first scores the model as it was given."""
     if run.options.repair:
         naive(run)
-    return METHODS[run.options.method](run)
+    return method_named(run.options.method)(run)
+
+
+def method_named(name: str) -> Callable[[Run], Model]:
+    """One of METHODS, or for "module.function" the user's own."""
+    if name in METHODS:
+        return METHODS[name]
+    reason = f"Expected one of {', '.join(METHODS)}, or your own module.function."
+    if "." in name:
+        try:
+            if callable(method := resolve_name(name)):
+                return method
+        except (ImportError, AttributeError, ValueError) as error:
+            reason = f"{error}. Run the command in the folder that has your module."
+    raise InputError(f"--method cannot be {name!r}. {reason}")
 
 
 def check_name(method: str) -> None:
-    if method not in METHODS:
-        raise InputError(f"--method cannot be {method!r}. Expected one of {', '.join(METHODS)}.")
+    method_named(method)
 
 
 def check_method(run: Run) -> None:

@@ -12,7 +12,7 @@ from ..data import InputError, Pairs, Tokens
 from ..output.messages import note
 from ..reader.tasks import match_label
 from .devices import on_device, pick_device
-from .encoders import SIGMOID, load_classifier, model_of, most_tokens
+from .encoders import SIGMOID, is_toy, load_classifier, model_of, most_tokens
 from .folder import read_metrics, stored_options, verify
 from .options import Options
 from .passes import one_pass
@@ -34,13 +34,15 @@ class Classifier:
         device: str = "auto",
         max_length: int | None = None,
     ) -> None:
-        self.name, self.device, model = name, pick_device(device), model_of(name)
+        self.name, model = name, model_of(name)
+        self.device = pick_device("cpu" if device == "auto" and is_toy(model) else device)
         self.metrics: dict[str, Any] = {}
         if Path(name, "run.json").exists():
             self.metrics = read_metrics(Path(name))
             verify(Path(name), "model/")
         self.module, self.tokenizer, self.own_names = load_classifier(model, self.device)
-        self.classes = _matched(name, self.own_names, list(stated), list(wanted))
+        names = self.metrics.get("classes", self.own_names)  # a repair exports another spelling
+        self.classes = _matched(name, names, list(stated), list(wanted))
         trained_on = self.metrics.get("config", {}).get("max_length")
         usual = min(128, getattr(self.tokenizer, "model_max_length", 128))
         self.max_length = min(max_length or trained_on or usual, most_tokens(model))

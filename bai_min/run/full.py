@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -20,13 +21,14 @@ from ..reader.tasks import match_label
 from ..shortcuts.environment_report import summary
 from ..train import BasicRun, Loss, Stage
 from .classifier import Classifier
-from .devices import by_first, fast_bfloat16, my_share, parallel, pick_device, seed_step
+from .devices import by_first, my_share, parallel, pick_device, seed_step
 from .encoders import is_fine_tuned, is_toy, load_encoder, load_for_repair, load_tokenizer
 from .folder import Store, digest, read_json, read_partitions
 from .options import MAX_ENVS, Options
 from .passes import one_pass
+from .precision import autocast, half_type, loss_scale, unscaling
 from .splits import class_names, load_splits, prepare, task_classes
-from .stratifiers import environment_names, stratified, with_genre
+from .stratifiers import environment_names, label_told, stratified, with_genre
 from .watcher import Watcher
 
 
@@ -42,8 +44,9 @@ class Run(BasicRun):
     def __init__(self, options: Options, splits: dict[str, Pairs] | None = None) -> None:
         o = self.options = options
         self.device = pick_device(o.device)
-        faster = o.precision == "auto" and not is_toy(o.model) and fast_bfloat16(self.device)
-        self.mixed = faster or o.precision == "bfloat16"
+        too_small_to_gain = o.precision == "auto" and is_toy(o.model)
+        self.half = None if too_small_to_gain else half_type(o.precision, self.device)
+        self.mixed = self.half is not None
         self.tokenizer = load_tokenizer(o.model, o.max_length)
         if o.repair:  # the classes are the model's, in its own order
             given = Classifier(o.repair, task_classes(o), o.model_labels, "cpu")
@@ -142,12 +145,13 @@ class Run(BasicRun):
                 return
             stage.steps, batches = 0, iter(())
         watcher = Watcher(self, **vars(stage))
-        for step, rows in islice(enumerate(batches), watcher.resume(), None):
-            seed_step(self.options.seed, step, self.device)  # a resumed run draws the same dropout
-            yield step, rows
-            watcher.after_step()
-            if self._cost_to_announce and (seconds := watcher.seconds_a_step()):
-                self._announce(self._cost_to_announce * seconds)
+        with unscaling(stage.optimizer) if self.half == torch.float16 else nullcontext():
+            for step, rows in islice(enumerate(batches), watcher.resume(), None):
+                seed_step(self.options.seed, step, self.device)  # the same dropout on resuming
+                yield step, rows
+                watcher.after_step()
+                if self._cost_to_announce and (seconds := watcher.seconds_a_step()):
+                    self._announce(self._cost_to_announce * seconds)
         watcher.finish()
         self._last[stage.model] = watcher.state.get("last")
         if list(stage.model.encoder.parameters()):
@@ -163,9 +167,17 @@ class Run(BasicRun):
     def parts(self, rows: Tensor) -> list[tuple[Tensor, float]]:
         return [my_share(rows, i, self.options.accumulate) for i in range(self.options.accumulate)]
 
-    def objective(self, model: Model, loss: Loss) -> Callable[[Batch], Tensor]:
-        autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
-        return autocast(parallel(model, loss).__call__)
+    def objective(self, stage: Stage, loss: Loss) -> Callable[[Batch], Tensor]:
+        in_step = parallel(stage.model, loss)
+
+        def objective(batch: Batch) -> Tensor:
+            with autocast(self.device, self.half):
+                value = in_step(batch)
+            if self.half == torch.float16:
+                value.register_hook(lambda grad: grad * loss_scale(stage.optimizer))
+            return value
+
+        return objective
 
     def last_state(self, model: Model) -> dict[str, Tensor]:
         """The model's weights and buffers at its last step, whatever --select chose."""
@@ -183,7 +195,7 @@ class Run(BasicRun):
         """The module's outputs for a few training rows."""
         self._rows_passed += len(rows)
         inputs = self.tokens["train"]
-        return one_pass(module, inputs, self.scoring_batch, "rows", rows=rows, mixed=self.mixed)
+        return one_pass(module, inputs, self.scoring_batch, "rows", rows=rows, half=self.half)
 
     def outputs(
         self, stage: str, module: nn.Module, split: str = "train", inputs: Tokens | None = None
@@ -199,7 +211,7 @@ class Run(BasicRun):
             inputs or self.tokens[split],
             self.scoring_batch,
             f"{stage}: {kind} of {split}",
-            mixed=self.mixed and split == "train",
+            half=self.half if split == "train" else None,
             store=self.store,
             name=f"{stage}.{kind}.{list(self.splits).index(split)}",
         )
@@ -220,6 +232,15 @@ class Run(BasicRun):
         names = [] if self.borrowed else environment_names(self.options, self.splits["train"])
         if membership.shape[1] < n and not names:
             warn(f"only {membership.shape[1]} of {n} environments have rows. The rest are dropped.")
+        if (
+            self.options.stratifier == "auto"
+            and (told := label_told(membership, self.labels)) > 0.25
+        ):
+            warn(
+                f"the {n} environments split by label (they tell {told:.0%} of it), so each head "
+                "can answer without the text. If the model ends with one class, or you would not "
+                "wait for that, use --stratifier by-class."
+            )
         if (smallest := float(membership.mean(0).min())) < 0.01:
             warn(
                 f"the smallest of {n} environments has {smallest:.2%} of the rows, and weighs as "

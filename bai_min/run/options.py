@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args, get_origin
 from ..data import InputError
 from ..reader.options import FileOptions, option
 from ..train import Hyperparameters
-from .encoders import model_of, repair_rate
+from .encoders import is_toy, model_of, repair_rate
 
 MAX_ENVS = 100
 REPAIR_STEPS = 100
@@ -41,8 +41,8 @@ class Options(Hyperparameters, FileOptions):
     max_length: int = option(128, "tokens kept of each pair", within=(8, 8192))
 
     preset: str = option("paper", "the paper's settings, its code's, or a laptop's", "paper", "released", "small")
-    method: str = option("bai", "bai, naive, adjust, bai-plus or a baseline (see docs/methods.md)")
-    stratifier: str = option("auto", "what finds the environments", "auto", "random", "confidence", "overlap", "domain", "group")
+    method: str = option("bai", "bai, naive, adjust, bai-plus, a baseline, or your own module.function (see docs/methods.md)")
+    stratifier: str = option("auto", "what finds the environments", "auto", "by-class", "random", "confidence", "overlap", "domain", "group")
     envs: tuple[int, ...] = option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
     stratify_steps: int = option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
@@ -70,8 +70,8 @@ class Options(Hyperparameters, FileOptions):
     seed: int = option(0, "seeds the samples, the weights and the batches", within=(0, 2**31))
 
     accumulate: int = option(1, "split each batch into this many parts, to save memory", within=_COUNT)
-    device: str = option("auto", "cpu, cuda, cuda:1, mps, or the best there is")
-    precision: str = option("auto", "for training; auto takes bfloat16 where it is faster", "auto", "float32", "bfloat16")
+    device: str = option("auto", "cpu, cuda, cuda:1, mps, or the best there is; the toy takes the CPU")
+    precision: str = option("auto", "for training; auto takes half precision where it is faster", "auto", "float32", "bfloat16", "float16")
     checkpoint_every: float = option(120.0, "seconds between checkpoints", within=(0, math.inf))
     out: str | None = option(None, "the run folder (default: under runs/, named from the options)")
     # fmt: on
@@ -93,6 +93,8 @@ class Options(Hyperparameters, FileOptions):
                 setattr(self, name, value)
         for spec in fields(self):
             setattr(self, spec.name, _checked(spec, getattr(self, spec.name)))
+        if self.device == "auto" and is_toy(self.model):  # too small to gain from a GPU
+            self.device = "cpu"
         if not (self.envs and self.penalty and 1 <= len(self.toy_rates) <= 2):
             raise InputError("--envs and --penalty take one value or more, --toy-rates one or two.")
 

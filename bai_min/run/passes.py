@@ -8,6 +8,7 @@ from ..evaluate import predict
 from ..output.messages import Progress
 from .devices import add_up, my_share
 from .folder import Store
+from .precision import autocast
 
 _CHUNK = 4096  # rows in each file of the cache
 
@@ -19,12 +20,12 @@ def one_pass(
     title: str,
     *,
     rows: Tensor | None = None,
-    mixed: bool = False,
+    half: torch.dtype | None = None,
     store: Store | None = None,
     name: str = "",
 ) -> Tensor:
     """What `predict` gives. A `store` keeps the finished chunks under `name`."""
-    store, table = store or Store(), None
+    store, table, device = store or Store(), None, next(module.parameters()).device
     rows = torch.arange(len(inputs.lengths)) if rows is None else rows
     progress = Progress(title, len(rows))
 
@@ -32,12 +33,13 @@ def one_pass(
         pieces = []
         for piece in chunk.split(8 * batch_size):
             mine, share = my_share(torch.arange(len(piece)))
-            output = predict(module, inputs, piece[mine], batch_size, mixed)
+            with autocast(device, half):
+                output = predict(module, inputs, piece[mine], batch_size)
             pieces.append(output.new_zeros(len(piece), output.shape[1]))
             if share:
                 pieces[-1][mine] = output
             progress.update(done := done + len(piece))
-        return add_up(torch.cat(pieces).to(next(module.parameters()).device)).cpu()
+        return add_up(torch.cat(pieces).to(device)).cpu()
 
     for i, places in enumerate(inputs.lengths[rows].argsort(stable=True).split(_CHUNK)):
         if (part := store.load(f"{name}.{i}")) is None:

@@ -1,12 +1,13 @@
-"""Other ways than Eq. 5 to find environments: the rivals of the paper's Table 3."""
+"""Other ways to find environments: Eq. 5 by class, groups, and the rivals of Table 3."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import InputError, Pairs
 from ..output.messages import note
 from ..shortcuts.overlap import overlaps
-from ..stratify import partition
+from ..stratify import best_matrix, partition
 from .options import MAX_ENVS, Options
 
 _COLUMNS = {"domain": "genre", "group": "group"}
@@ -16,6 +17,8 @@ def stratified(o: Options, n: int, pairs: Pairs, reference: Tensor, labels: Tens
     """The membership (D, n) that `o.stratifier` gives the training rows."""
     torch.manual_seed(o.seed)
     match o.stratifier:
+        case "by-class":
+            env = by_class(reference, labels, n, o.stratify_steps, o.tries)
         case "random":
             env = torch.randint(n, (len(pairs),))
         case "confidence":
@@ -31,6 +34,26 @@ def stratified(o: Options, n: int, pairs: Pairs, reference: Tensor, labels: Tens
 def environment_names(o: Options, pairs: Pairs) -> list[str]:
     """The environments' own names, if they come from a column."""
     return sorted(set(pairs.extra.get(_COLUMNS.get(o.stratifier, ""), ())))
+
+
+def by_class(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) -> Tensor:
+    """Eq. 5 within each class, so that no environment (D,) can stand for a label.
+
+    The classes' environments are joined in the order of their mean loss: the hardest together.
+    """
+    env, losses = torch.zeros_like(labels), F.cross_entropy(logits, labels, reduction="none")
+    for rows in (labels == k for k in labels.unique()):
+        members = partition(best_matrix(logits[rows], labels[rows], n, steps, tries).argmax(1))
+        rank = (losses[rows] @ members / members.sum(0)).argsort(descending=True).argsort()
+        env[rows] = n - 1 - rank[members.argmax(1)]
+    return env
+
+
+def label_told(membership: Tensor, labels: Tensor) -> float:
+    """The share of the label's entropy that a row's environment tells: 1 if they split by label."""
+    joint = membership.T @ F.one_hot(labels).float() / len(labels)
+    both, env, label = (torch.special.entr(p).sum() for p in (joint, joint.sum(1), joint.sum(0)))
+    return float((env + label - both) / label)
 
 
 def kmeans(points: Tensor, n: int, steps: int = 50) -> Tensor:

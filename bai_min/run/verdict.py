@@ -143,7 +143,7 @@ def _advice(
     if gains:
         return f"Keep {keep}: moving its threshold may gain as much on {_listed(gains)}."
     if list(against[old]) == ["dev"]:
-        return f"Keep {keep}, or test with --ood or --group: dev shares the training shortcuts."
+        return f"Keep {keep}, unless the audit, --ood or --group shows a gain: dev alone cannot."
     return f"Keep {keep}: {name} shows no gain that survives the controls."
 
 

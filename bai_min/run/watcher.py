@@ -112,6 +112,8 @@ class Watcher:
             losses = torch.stack(self.unread).view(-1, self.run.options.accumulate).sum(1).tolist()
             self.state["losses"].update(enumerate(losses, self.state["step"] - len(losses) + 1))
             self.unread.clear()
+        if self.optimizer.param_groups[0].get("loss_scale", 1) < 2**-8 and self.run.mixed:
+            return False  # float16 skips the steps that overflow, but no scale has helped
         return bool(nn.utils.get_total_norm(self.model.parameters()).isfinite())
 
     def _check(self) -> None:
