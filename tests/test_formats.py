@@ -5,12 +5,13 @@ import gzip
 import io
 import json
 import random
+import sys
 
 import pytest
 
 from bai_min import InputError
 from bai_min.reader import formats, read_pairs
-from bai_min.reader.labelled import MAX_LINE
+from bai_min.reader.text import MAX_LINE
 
 HEADER = ["premise", "hypothesis", "label"]
 ROWS = [
@@ -124,6 +125,113 @@ def test_a_guessed_encoding_is_said(read, capsys):
     assert message.count("Windows-1252") == 1 and "café" in message
 
 
+@pytest.mark.parametrize(
+    "text", ["Macht Spaß…", "„groß“", "the “café…” today", "«\xa0cassé\xa0»", "Hyvää päivää"]
+)
+@pytest.mark.parametrize("above", [0, 20_000])
+def test_windows_1252_that_looks_like_utf8(read, text, above):
+    content = "text,label\n" + "fine,1\n" * above + f"{text},0\n"
+    assert read(content.encode("cp1252"))[-1] == (text, "", "0")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["₹5", "5μm", "α≤β→∞", "itâ€™s", "a\u200b\u200b", "ߒߞߏ", "好" * 40_000],
+    ids=lambda text: ascii(text[:5]),
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_unicode_that_looks_garbled(read, capsys, text, encoding):
+    assert read(f"text,label\n{text},0\n".encode(encoding)) == [(text, "", "0")]
+    assert ("is read as UTF-16" in capsys.readouterr().err) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Kırık geldi", "cp1254"), ("很好用", "gbk"), ("Ã©", "latin-1")]
+)
+def test_a_named_encoding_is_obeyed(read, text, encoding):
+    content = f"text,label\n{text},0\n".encode(encoding)
+    assert read(content, encoding=encoding) == [(text, "", "0")]
+    with pytest.raises(InputError, match="--encoding cannot be 'hex'"):
+        read(content, encoding="hex")
+
+
+@pytest.mark.parametrize("delimiter", "\t,;|")
+def test_a_table_without_a_header(read, delimiter):
+    rows = [("Slow, dull, grey; long", "a ; b ; c", "no"), ("b", "c", "question"), *ROWS]
+    content = table(rows[1:], rows[0], delimiter=delimiter)
+    with pytest.raises(InputError, match="--header"):
+        read(content)
+    assert read(content, header=HEADER) == rows
+
+
+def test_snli_has_its_label_after_any_number_of_votes(read):
+    content = "s1\ts2\tlabel1\tlabel2\tgold_label\n"
+    content += "a\tb\tno\tyes\n" + "c\td\tno\tno\tno\n" + "e\tf\tno\tno\tyes\tyes\tyes\n"
+    assert read(content) == [("a", "b", "yes"), ("c", "d", "no"), ("e", "f", "yes")]
+
+
+def test_a_quote_that_swallows_rows_is_pointed_out(read, capsys):
+    assert len(read('text,label\n"Best,1\nBroke,0\nIt is 15",0\n')) == 1
+    assert "lines 2 to 4 are one row" in capsys.readouterr().err
+    read('text,label\n"Hello, Ann\nThanks",1\n')
+    assert "warning" not in capsys.readouterr().err
+
+
+def parquet(columns, names=()):
+    pyarrow, module = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    features = {"label": {"names": names, "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})} if names else None
+    module.write_table(pyarrow.table(columns, metadata=metadata), file := io.BytesIO())
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    book = pytest.importorskip("openpyxl").Workbook()  # its first sheet stays empty
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_parquet(read):
+    assert read(parquet(by_column())) == ROWS
+    numbers = {"text": ["a", "b", "c", None], "label": [1.0, float("nan"), None, 0.0]}
+    assert read(parquet(numbers)) == [("a", "", "1")]
+
+
+@pytest.mark.parametrize(
+    ("options", "labels"),
+    [
+        ({}, ["neg", "pos"]),
+        ({"labels": ["neg", "pos"]}, ["neg", "pos"]),
+        ({"labels": ["good", "bad"]}, ["bad", "good"]),
+        ({"known": ["0", "1"]}, ["1", "0"]),
+    ],
+)
+def test_parquet_from_the_hub_names_its_classes(read, options, labels):
+    content = parquet({"text": ["a", "b", "c"], "label": [1, 0, -1]}, names=["pos", "neg"])
+    assert [row[2] for row in read(content, **options)] == labels
+
+
+def test_excel(read, capsys):
+    content = workbook(one=[["A title"], [], HEADER, *ROWS], two=[[1912, 'a, "b"', True]])
+    assert read(content) == ROWS and "'one', 'two'. Choose with --sheet" in capsys.readouterr().err
+    assert read(content, sheet="two", header=HEADER) == [("1912", 'a, "b"', "True")]
+    with pytest.raises(InputError, match="--sheet fits no file"):
+        read(content, sheet="three")
+
+
+@pytest.mark.parametrize(
+    ("start", "module"), [(b"PAR1", "pyarrow.parquet"), (b"PK\3\4", "openpyxl")]
+)
+def test_a_missing_library_is_named(read, monkeypatch, start, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match="pip install pyarrow openpyxl"):
+        read(start)
+
+
 def test_spaces_after_commas(read):
     assert read('premise, hypothesis, label\na, "b, c", yes\n') == [("a", "b, c", "yes")]
 
@@ -162,7 +270,16 @@ REFUSED = {
     "web page": ("<!DOCTYPE html><html>Sign in</html>", "web page"),
     "half a gzip": (gzip.compress(table().encode())[:-12], "cut short"),
     "half of utf-16": (table().encode("utf-16")[:-1], "cut short"),
-    "cyrillic": ("text,label\nПривет,yes\n".encode("cp1251"), "line 2 .* UTF-8"),
+    "cyrillic": ("text,label\nОчень хороший чайник,yes\n".encode("cp1251"), "line 2 .* --encoding"),
+    "two encodings": (table().encode() + b"caf\xe9,b,no\n", "line 6 is not UTF-8.*line 2"),
+    "utf-8 at the end": (table().encode("cp1252") + "é,b,no\n".encode(), "line 2 .*line 6"),
+    "a late bad byte": (table(ROWS * 2000).encode() + b"\xe9,b,no\n", "line 8002 is not UTF-8"),
+    "old excel": (b"\xd0\xcf\x11\xe0", "Save it as .xlsx"),
+    "half of parquet": (b"PAR1 more", "cannot be read as Parquet"),
+    "fasttext": ("__label__good fine\n__label__bad sadly , no\n", "fastText"),
+    "row names from r": ('"text"\t"label"\t"n"\n"1"\t"a"\t1\t""\n"2"\t"b"\t0\t"x"\n', "row.names"),
+    "a tab among votes": ("s1\ts2\tlabel1\tgold_label\na\tb\tc d\tyes\tyes\n", "line 2: 5 cells"),
+    "list of labels": ('{"text": "a", "label": [1, 2]}', "Several labels"),
     "damaged utf-8": ("text,label\né".encode() + b"\xc3,yes\n", "line 2 .* UTF-8"),
     "unquoted comma": (table() + "a,b,c,yes\n", "line 6: 4 cells"),
     "comma hidden by an empty cell": ("text,label,note\na,no,\nb,c,yes,\n", "line 3: 4 cells"),

@@ -7,7 +7,10 @@ import pytest
 
 from bai_min import InputError
 from bai_min.data import Pairs
+from bai_min.reader import read_pairs
+from bai_min.reader.options import FileOptions
 from bai_min.reader.predictions import read_predictions, write_csv, write_predictions
+from bai_min.reader.tasks import TASKS
 
 
 def rows_with(*ids):
@@ -40,6 +43,42 @@ def test_written_in_the_official_hans_format(path):
 def test_matching(path, content, ids, names):
     path.write_text(content, encoding="utf-8")
     assert read_predictions(path, rows_with(*ids)) == (rows_with(*ids), list(names))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "gold", "task", "labels", "names"),
+    [
+        ("10", "non-entailment", "mnli", "", "non-entailment entailment"),
+        ("10", "non-entailment", "", "", "non-entailment entailment"),
+        ("12", "non-entailment", "mnli", "", "neutral contradiction"),
+        ("20", "neutral", "mnli", "contradiction neutral entailment", "entailment contradiction"),
+        ("21", "good", "", "bad good", "good bad"),
+        ("10", "1", "", "", "1 0"),
+        ("10", "SUPPORTS", "fever", "", "1 0"),
+    ],
+)
+def test_numbers_are_named_as_labels_are(path, numbers, gold, task, labels, names):
+    path.write_text("\n".join(["prediction", *numbers]), encoding="utf-8")
+    pairs = Pairs(["a", "b"], None, [gold, gold.removeprefix("non-")], {"heuristic": ["h", "h"]})
+    options = FileOptions(labels=tuple(labels.split()))
+    assert read_predictions(path, pairs, TASKS.get(task), options)[1] == names.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "rest", "ours"),
+    [
+        ("copy.csv", ["environment_of_5"], True),
+        ("copy.csv", ["reference_prediction", "reference_confidence"], True),
+        ("copy.csv", ["prediction", "p_yes"], True),
+        ("rows.csv", [], True),
+        ("mine.csv", [], False),
+    ],
+)
+def test_only_our_own_rows_lose_their_apostrophes(tmp_path, name, rest, ours):
+    texts = ["@shop thanks", "-5 stars", "'=x", "'tis", " +1 "]
+    write_csv(tmp_path / name, ["text_a", "label", *rest], [[t, "yes", *rest] for t in texts])
+    guarded = [text if text == "'tis" else f"'{text}" for text in texts]
+    assert read_pairs(tmp_path / name).text_a == (texts if ours else guarded)
 
 
 def test_rows_without_an_id_are_left_out_aloud(path, capsys):

@@ -12,7 +12,7 @@ import pytest
 from bai_min import InputError, reader
 from bai_min.commands import data as describe
 from bai_min.reader import read_pairs
-from bai_min.reader.labelled import MAX_CLASSES
+from bai_min.reader.labels import MAX_CLASSES
 from bai_min.reader.tasks import TASKS, match_label
 
 MNLI, FEVER, QQP = TASKS["mnli"], TASKS["fever"], TASKS["qqp"]
@@ -82,6 +82,24 @@ def test_match_label(name, known, match):
         ("2/0/-1", {"task": MNLI}, "contradiction/entailment"),
         ("2/0", {"task": MNLI, "labels": MNLI.labels[::-1]}, "entailment/contradiction"),
         ("1.0/-1/0", {"task": QQP}, "duplicate/not_duplicate"),
+        (
+            "2/0",
+            {"task": MNLI, "labels": ["entailment", "non-entailment"]},
+            "contradiction/entailment",
+        ),
+        ("e/n/c", {"task": MNLI}, "entailment/neutral/contradiction"),
+        ("2/1", {"labels": ["bad", "good"]}, "good/bad"),
+        ("2/1", {"labels": ["bad", "fair", "good"]}, "good/fair"),
+        ("0/<NA>/1/?/NA/./\\N", {}, "0/1"),
+        ("1/2/?", {"labels": ["1", "2", "?"]}, "1/2/?"),
+        ("0/1/TRUE/False", {}, "0/1/1/0"),
+        ("2/1.5/1", {"labels": ["0.5", "1", "1.5", "2"]}, "2/1.5/1"),
+        ("0/1/2", {"labels": ["1", "2", "many"]}, "1/2/many"),
+        ("TRUE/FALSE", {}, "TRUE/FALSE"),
+        ("pos/pos/pos\u200b/\u200eneg", {"known": ["neg", "pos"]}, "pos/pos/pos/neg"),
+        ("pos/pos/pos\u200b/neg", {}, "pos/pos/pos/neg"),
+        ('"1,0"/"0,0"', {}, "1/0"),
+        ('"(0, 5]"/"(5, 9]"', {}, "(0, 5]/(5, 9]"),
     ],
 )
 def test_labels(read, given, options, expected):
@@ -95,13 +113,20 @@ def test_labels(read, given, options, expected):
         ("good/ugly", {"known": ["good", "bad"]}, "line 3: label 'ugly'"),
         ("0/1", {"known": ["good", "bad"]}, "--labels"),
         ("0/1", {"task": FEVER}, "--labels"),
-        ("1/2", {"labels": ["bad", "good"]}, "line 3: label '2'"),
+        ("0/1/2", {"labels": ["bad", "good"]}, "line 4: label '2'"),
         ("-1/0/1", {}, "--labels -1 0 1"),
         ("-1/1", {"known": ["0", "1"]}, "--labels -1 1"),
         ("-1/1", {"labels": ["bad", "good"]}, "--labels -1 1"),
         ("-1/0/1", {"labels": ["bad", "fair", "good"]}, "--labels -1 0 1"),
         ("0/1", {"labels": ["good", "Good"]}, "only once"),
         ("-1/-1", {}, "no row with both"),
+        ("y/n", {"known": ["neutral", "y"]}, "line 3: label 'n'"),
+        ("1/2/3", {"task": MNLI}, "line 4: label '3'"),
+        ("good/none", {"known": ["good", "bad"]}, "line 3: label 'none'"),
+        ("['a']/\"['a', 'b']\"", {}, "line 3.*Several labels for a row are not supported"),
+        ("[0 1]/[1 0]", {}, "Several labels"),
+        ('1/"1,0"', {"labels": ["0", "1"]}, "line 3.*Several labels"),
+        ("/".join(str(n / 8) for n in range(40)), {}, "look like scores, not classes"),
         ("/".join(map(str, range(MAX_CLASSES + 1))), {}, "1,000 classes"),
     ],
     ids=lambda value: str(value)[:20],

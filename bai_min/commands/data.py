@@ -1,13 +1,16 @@
 """Show what is read from a file: its rows, what was dropped, the label shares and the lengths."""
 
-import argparse
 import json
 from collections import Counter
 from collections.abc import Sequence
 
 from ..data import Pairs
-from ..reader import read_pairs
+from ..reader import read_files
+from ..reader.options import FileOptions
 from ..reader.tasks import TASKS
+from ..run.options import Parser
+from ..shortcuts import toy
+from ..shortcuts.overlap import words
 
 
 def describe(pairs: Pairs) -> str:
@@ -20,8 +23,8 @@ def describe(pairs: Pairs) -> str:
     lines += ["", f"{'Words':<8}{'min':>8}{'median':>8}{'95%':>8}{'max':>8}"]
     for name, texts in (("text_a", pairs.text_a), ("text_b", pairs.text_b)):
         if texts:
-            words = sorted(len(text.split()) for text in texts)
-            marks = [words[round(share * (len(words) - 1))] for share in (0, 0.5, 0.95, 1)]
+            sizes = sorted(len(words(text)) for text in texts)
+            marks = [sizes[round(share * (len(sizes) - 1))] for share in (0, 0.5, 0.95, 1)]
             lines.append(f"  {name}" + "".join(f"{mark:>8,}" for mark in marks))
     if pairs.extra:
         lines += ["", "Other columns"]
@@ -36,20 +39,14 @@ def describe(pairs: Pairs) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m bai_min.data", description=__doc__)
-    parser.add_argument("file", help="CSV, TSV, JSON Lines or JSON, gzipped or not")
-    parser.add_argument("--task", choices=TASKS, help="check the labels against this task's")
-    parser.add_argument("--text-a", metavar="NAME", help="column of the first text")
-    parser.add_argument("--text-b", metavar="NAME", help="column of the second text, or none")
-    parser.add_argument("--label", metavar="NAME", help="column of the label")
-    parser.add_argument(
-        "--labels", metavar="NAME", nargs="+", default=(), help="names of the labels 0, 1..."
-    )
+    parser = Parser("python -m bai_min.data", __doc__, "FILES task")
+    parser.add_argument("file", help="CSV, TSV, JSON Lines, JSON, Parquet or Excel")
     parser.add_argument("--dump", action="store_true", help="print each row as a line of JSON")
-    args = parser.parse_args(argv)
-    columns = {"text_a": args.text_a, "text_b": args.text_b, "label": args.label}
-    pairs = read_pairs(args.file, TASKS.get(args.task), labels=args.labels, **columns)
-    if not args.dump:
+    given = vars(parser.parse_args(argv))
+    file, task, dump = given.pop("file"), given.pop("task", ""), given.pop("dump")
+    known = toy.CLASSES if task == "toy" else ()
+    (pairs,) = read_files([file], FileOptions(**given), TASKS.get(task), known)
+    if not dump:
         print(describe(pairs))
         return
     for a, b, label in pairs.rows():

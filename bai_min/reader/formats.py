@@ -1,222 +1,139 @@
-"""Bytes -> records. Encoding, compression and format are told from the content, not the name."""
+"""A file -> records. The format is told from the content, not the name."""
 
-import codecs
-import csv
-import gzip
 import io
 import json
 import re
-import zlib
-from collections import deque
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from ..data import InputError
-from ..output.messages import note, warn
+from ..output.messages import warn
+from .columns import column_key, listed
+from .options import FileOptions
+from .tables import Record, Table
+from .text import MAX_LINE, Text, open_bytes
 
-MAX_LINE = 1_000_000  # characters
 MAX_JSON = 500_000_000  # characters of a JSON document, which cannot be streamed
-_MAX_TITLE = 100  # lines above a table's header
 
-Record = tuple[str, tuple[str, ...], list[Any]]  # place ("line 7"), column names, values
-
-_BINARY = {b"PK\3\4": "a zip or Excel file", b"\xd0\xcf\x11": "an Excel file", b"PAR1": "Parquet"}
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_SPACE = re.compile(r"\S")
-_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_NOT_READ = {  # by their first bytes
+    rb"\xd0\xcf\x11": "an old or encrypted Excel file. Save it as .xlsx or CSV",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "an archive. Unpack it",
+    rb"ARROW1|\xff{4}": "an Arrow file. Save it as Parquet, as with Dataset.to_parquet",
+}
 
 
-def column_key(name: str) -> str:
-    """What the spellings of one column's name share: " Gold Label" and "gold_label"."""
-    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+@dataclass
+class Source:
+    """A file that has been opened."""
+
+    records: Iterator[Record]
+    used: set[str] = field(default_factory=set)  # of the options header and sheet
+    classes: dict[str, list[str]] = field(default_factory=dict)  # of a column's 0, 1...
 
 
 def read_records(path: Path, expected: Collection[str]) -> Iterator[Record]:
-    """Each row of a table or of JSON. The `expected` column keys tell a header from a title."""
+    """Each row of a file. The `expected` column keys tell a header from a title."""
+    return open_source(path, expected, FileOptions()).records
+
+
+def open_source(
+    path: Path, expected: Collection[str], options: FileOptions, alone: bool = False
+) -> Source:
+    """The options apply where they fit. The encoding fits any file that is `alone`."""
     if not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {problem}. Give a CSV, TSV, JSON Lines or JSON file.")
-    with _open(path) as file:
-        start = file.read(4096).lstrip("\ufeff \t\n")
+        raise InputError(f"{path} {problem}. Give a CSV, TSV, JSON, Parquet or Excel file.")
+    with open_bytes(path) as file:
+        magic = file.read(4096)
+    for pattern, problem in _NOT_READ.items():
+        if re.match(pattern, magic):
+            raise InputError(f"{path} is {problem}.")
+    if magic.startswith(b"PAR1"):
+        return _parquet(path)
+    if magic.startswith(b"PK\3\4"):
+        sheet, rows = _excel(path, options.sheet)
+        table = Table(path, rows.__iter__, expected, options.header)
+        used = {"sheet"} if sheet == options.sheet else set()
+        return Source(table.records(), used | ({"header"} if table.headless else set()))
+
+    text = Text(path, options.encoding, force=alone)
+    start = text.start()
     if re.match(r"<(!doctype|html|head|body|\?xml)|version https://git-lfs", start, re.I):
         raise InputError(f"{path} is a web page or a link, not the data. Download the raw file.")
     find = re.search if {".json", ".jsonl"} & set(path.suffixes) else re.match
     if find(r'(?m)^(\{\s*["\'}]|\[\s*[\[\]{"])', start):
-        yield from _json(path)
-    else:
-        yield from _table(path, expected)
+        return Source(_json(text))
+    if re.match(r"__label__[^\s,;|]+ ", start):
+        raise InputError(
+            f"{path} is in fastText's format, which is not read. Put a tab in place of the space "
+            "after each label, and give --header label text."
+        )
+    table = Table(path, text.lines, expected, options.header)
+    return Source(table.records(), {"header"} if table.headless else set())
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[TextIO]:
-    with path.open("rb") as raw:
-        opener: Any = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+def _library(path: Path, kind: str, remedy: str) -> Iterator[None]:
+    """Around the calls to an optional library, which may fail in any way on a damaged file."""
     try:
-        with opener(path, "rb") as raw:
-            encoding = _encoding(path, raw.read(4096))
-            raw.seek(0)
-            # Bytes that are not UTF-8 are kept for _lines. Only \n, \r\n and \r end a line.
-            errors = "surrogateescape" if encoding == "utf-8" else "strict"
-            yield io.TextIOWrapper(raw, encoding=encoding, errors=errors)
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
-
-
-def _encoding(path: Path, start: bytes) -> str:
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.startswith("\ufeff".encode(encoding)):
-            return encoding
-    for encoding in ("utf-16-le", "utf-16-be"):  # without a byte-order mark
-        text = codecs.decode(start, encoding, "replace")[:20]
-        if re.fullmatch(r"[\t\n\r -~]{8,}", text):
-            return encoding
-    kind = next((name for magic, name in _BINARY.items() if start.startswith(magic)), None)
-    if kind or len(re.findall(rb"[\0-\x08]", start)) > len(start) / 100:
-        raise InputError(f"{path} is {kind or 'binary'}, not text. Save it as CSV or JSON Lines.")
-    return "utf-8"
-
-
-def _lines(path: Path, limit: int = MAX_LINE, quiet: bool = True) -> Iterator[str]:
-    with _open(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
-            if len(line) > limit and line[-1] != "\n":
-                raise InputError(
-                    f"{path}, line {number} is longer than the limit of {limit:,} characters. "
-                    "Put one row on each line."
-                )
-            if "\0" in line:
-                raise InputError(f"{path}, line {number} holds binary data. Save it as text.")
-            if not line.isascii():
-                line = line.lstrip("\ufeff")  # joined files have such marks further down too
-                if bad := _UNDECODED.search(line):
-                    line = _windows_line(line, f"{path}, line {number}")
-                    if not quiet:
-                        sample = line[max(bad.start() - 15, 0) : bad.end() + 15].strip()
-                        warn(
-                            f"{path} is not UTF-8, and is read as Windows-1252. If {sample!r} "
-                            f"on line {number} looks wrong, save the file as UTF-8."
-                        )
-                    quiet = True
-            yield line
-
-
-def _windows_line(line: str, where: str) -> str:
-    # Runs of such bytes mean another script; valid UTF-8 beside them means damage.
-    if not re.search("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}|[^\0-\x7f\udc80-\udcff]", line):
-        with suppress(UnicodeError):
-            return line.encode("utf-8", "surrogateescape").decode("cp1252")
-    raise InputError(f"{where} is neither UTF-8 nor Windows-1252. Save the file as UTF-8.")
-
-
-def _table(path: Path, expected: Collection[str]) -> Iterator[Record]:
-    skip, header, dialect = _find_header(path, expected)
-    names = tuple(name.strip() for name in header)
-    needed = max((i + 1 for i, name in enumerate(names) if column_key(name) in expected), default=0)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-
-    def read(quoting: Any, quiet: bool) -> Iterator[tuple[int, list[str]]]:
-        lines = islice(_lines(path, quiet=quiet), skip + 1, None)
-        rows = csv.reader(lines, strict=True, quoting=quoting, **dialect)
-        number, before, width = skip + 2, 0, len(header)
-        try:
-            for row in rows:
-                if any(map(str.strip, row)):
-                    # A delimiter may end every row, but not just one: that one's cells have moved.
-                    if not before and not "".join(row[width:]).strip():
-                        width = max(width, len(row))
-                    # Editors trim empty cells off the end. The halves of a broken row add up.
-                    trimmed = needed <= len(row) < width and before + len(row) != width + 1
-                    if len(row) not in (width, len(header)) and not trimmed:
-                        raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
-                    before = len(row)
-                    yield number, row
-                number = skip + 2 + rows.line_num
-        except csv.Error as error:
-            raise csv.Error(number, str(error)) from None
-
-    def sound(ways: list[int]) -> int:
-        """The first way that reads the whole file. If none does, the latest fault is raised."""
-        good, faults = [], []
-        for quoting in ways:
-            try:
-                deque(read(quoting, quiet=True), maxlen=0)
-                good.append(quoting)
-            except csv.Error as fault:
-                faults.append(fault.args)
-        if not good:
-            raise csv.Error(*max(faults))
-        if not faults and good[0] == csv.QUOTE_NONE:
-            warn(f"{path}: quotes were kept as text. If a row spans lines, save the file as CSV.")
-        return good[0]
-
-    try:
-        ways: list[int] = (
-            _quoting(path, skip) if dialect["delimiter"] == "\t" else [csv.QUOTE_MINIMAL]
-        )
-        for number, row in read(ways[0] if len(ways) == 1 else sound(ways), quiet=False):
-            if row == header:
-                note(f"{path}, line {number}: skipped a repeated header")
-            else:
-                yield f"line {number}", names[: len(row)], row
-    except csv.Error as error:
+        yield
+    except ImportError as error:
         raise InputError(
-            f"{path}, line {error.args[0]}: {error.args[1]}. Mend or remove that row. A text with "
-            f"{dialect['delimiter']!r} or a line break goes in double quotes, with its own doubled."
-        ) from None
+            f'{path} is {kind}, which needs the extra "files": pip install pyarrow openpyxl'
+        ) from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} cannot be read as {kind} ({error}). {remedy}.") from None
 
 
-def _find_header(path: Path, expected: Collection[str]) -> tuple[int, list[str], dict[str, Any]]:
-    """The line and delimiter that give the most known names, or else the first row of cells."""
-    top = list(islice(_lines(path), _MAX_TITLE))
-    choices = []
-    for number, line in enumerate(top):
-        for delimiter in "\t,;|":
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                keys = {column_key(cell) for cell in cells} - {""}
-                if keys and not re.match(r'"?sep=', line):
-                    known = sum(key in expected for key in keys)
-                    rank = (known, len(keys) > 1, -number, len(keys), delimiter == ",")
-                    choices.append((rank, number, delimiter))
-    if not choices:
-        raise InputError(f"{path} is empty. It needs a header line and at least one row.")
-    _, skip, delimiter = max(choices, key=lambda choice: choice[0])
-    if any(line.strip(delimiter + " \n") for line in top[:skip]):
-        note(f"{path}: took line {skip + 1} as the header, and skipped the lines above it")
-    spaced = delimiter != "\t" and f"{delimiter} " in top[skip]
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": spaced}
-    return skip, next(csv.reader([top[skip]], **dialect)), dialect
+def _parquet(path: Path) -> Source:
+    def records() -> Iterator[Record]:
+        with _library(path, "Parquet", "Copy it again"), ParquetFile(path) as file:
+            rows = chain.from_iterable(batch.to_pylist() for batch in file.iter_batches(1024))
+            for number, row in enumerate(rows, 1):
+                yield f"row {number}", tuple(row), list(row.values())
+
+    with _library(path, "Parquet", "Copy it again"):
+        from pyarrow.parquet import ParquetFile, read_schema
+
+        metadata = read_schema(path).metadata or {}
+    source = Source(records())
+    with suppress(LookupError, ValueError):  # the Hub's files name their classes
+        for name, feature in json.loads(metadata[b"huggingface"])["info"]["features"].items():
+            if "names" in feature:
+                source.classes[column_key(name)] = feature["names"]
+    return source
 
 
-def _quoting(path: Path, skip: int) -> list[int]:
-    """A TSV's quotes are CSV quoting (spreadsheets, pandas) or text (GLUE): the likelier first."""
-    doubled = halves = stray = wrapped = commas = bare_rows = 0
-    for number, line in enumerate(islice(_lines(path), skip, None)):
-        if '"' not in line:
-            bare_rows += number > 0 and not line.isspace()
-            continue
-        if number == 0:
-            return [csv.QUOTE_MINIMAL]
-        for cell in line.rstrip("\n").split("\t"):
-            if _QUOTED.fullmatch(cell):
-                doubled += '"' in cell[1:-1]
-                commas += "," in cell
-                wrapped += 1
-            elif '"' in cell.strip('"').replace('""', ""):
-                stray += 1
-            elif '"' in cell:  # perhaps one side of a tab or a line break
-                doubled += '""' in cell
-                halves += 1
-    quoted = doubled > stray
-    if wrapped and not doubled + halves + stray:
-        quoted = commas == wrapped or not bare_rows  # as Excel does, or as quoting every text does
-        warn(f"{path}: the quotes around whole texts were {'removed' if quoted else 'kept'}.")
-    if quoted:
-        return [csv.QUOTE_MINIMAL, csv.QUOTE_NONE]
-    return [csv.QUOTE_NONE, csv.QUOTE_MINIMAL] if halves else [csv.QUOTE_NONE]
+def _excel(path: Path, wanted: str | None) -> tuple[str, list[str]]:
+    """A sheet's name, and its rows as lines of CSV: its header is found as any table's is."""
+    remedy = "If it is a zip archive, unpack it; if not, save it as .xlsx or CSV"
+    calm = warnings.catch_warnings(action="ignore")  # about styles and charts
+    with _library(path, "an Excel workbook", remedy), open_bytes(path) as file, calm:
+        from openpyxl import load_workbook
+        from openpyxl.utils.escape import unescape
+
+        book = load_workbook(file, read_only=True, data_only=True)
+        for sheet in book:
+            sheet.reset_dimensions()  # some programs write wrong ones
+        filled = [s.title for s in book if s.sheet_state == "visible" and any(map(any, s.values))]
+        name = wanted if wanted and wanted in book else [*filled, book.worksheets[0].title][0]
+        rows = [
+            ["" if cell is None else unescape(str(cell)) for cell in row]
+            for row in book[name].values
+        ]
+    if name != wanted and len(filled) > 1:
+        warn(f"{path}: read the first of the sheets {listed(filled)}. Choose with --sheet NAME.")
+    width = max((i + 1 for row in rows for i, cell in enumerate(row) if cell), default=0)
+    cells = ([cell.replace('"', '""') for cell in (row + [""] * width)[:width]] for row in rows)
+    return name, [re.sub("\r\n?", "\n", '"' + '","'.join(row) + '"\n') for row in cells]
 
 
 def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -232,15 +149,15 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def _json(path: Path) -> Iterator[Record]:
-    top = list(islice(filter(str.strip, _lines(path, MAX_JSON)), 2))
+def _json(file: Text) -> Iterator[Record]:
+    path, top = file.path, list(islice(filter(str.strip, file.lines(MAX_JSON)), 2))
     values: Iterable[tuple[str, Any]]
     if len(top) == 2 and re.fullmatch(r"\{.*\}|\[.*\]", top[0].strip()):
-        lines = enumerate(_lines(path, quiet=False), 1)
+        lines = enumerate(file.lines(MAX_LINE), 1)
         values = (value for number, line in lines for value in _parse(path, line, number))
     else:
         text = io.StringIO()
-        for line in _lines(path, MAX_JSON, quiet=False):
+        for line in file.lines(MAX_JSON):
             if text.tell() + text.write(line) > MAX_JSON:
                 raise InputError(f"{path} is over {MAX_JSON:,} characters. Save it as JSON Lines.")
         values = _parse(path, text.getvalue(), 1)

@@ -1,4 +1,4 @@
-"""Records -> Pairs: which columns hold the texts and the label, and what each label means."""
+"""Files -> Pairs. Each file is read on its own terms, and an option applies where it fits."""
 
 import ast
 import hashlib
@@ -6,7 +6,8 @@ import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import fields
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -14,36 +15,22 @@ from typing import Any
 
 from ..data import InputError, Pairs
 from ..output.messages import note, warn
-from .formats import MAX_LINE, column_key, read_records
+from .columns import (
+    EXTRA,
+    choose_columns,
+    column_key,
+    expected_columns,
+    listed,
+    named_columns,
+    refuse,
+)
+from .formats import open_source
+from .labels import MAX_CLASSES, SEVERAL, Meaning, Spellings, name_labels, too_many_classes
 from .options import FileOptions
-from .tasks import TASKS, Task, label_key, match_label
+from .predictions import is_guarded, unguard
+from .tasks import Task, label_key
+from .text import MAX_LINE
 
-__all__ = ["MAX_CLASSES", "MAX_LINE", "read_pairs"]
-
-MAX_CLASSES = 1_000
-
-# Column names, as column_key spells them.
-_PAIRS = [
-    ("claim", "evidence"),
-    ("claim", "evidencesentence"),
-    ("premise", "hypothesis"),
-    ("question", "sentence"),
-    ("text", "textpair"),
-    ("text", "hypothesis"),
-    *[(stem + "1", stem + "2") for stem in ("sentence", "question", "text", "sent", "s", "q")],
-    *[(stem + "a", stem + "b") for stem in ("sentence", "text")],
-]
-_SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content", "document"]
-_LABELS = ["label", "goldlabel", "labels", "isduplicate", "class", "target", "sentiment", "gold"]
-_EXTRA = {
-    "id": ["pairid", "id", "uid", "guid", "idx", "index"],
-    "genre": ["genre"],
-    "heuristic": ["heuristic"],
-    "subcase": ["subcase"],
-}
-_TEXTS = {*chain(*_PAIRS), *_SINGLES}
-
-_MISSING = {"nan", "na", "n/a", "#n/a", "null", "none"}  # only among integer labels
 _BYTES = re.compile(r"""b'(?:[^'\\\n]|\\.)*'|b"(?:[^"\\\n]|\\.)*\"""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 UNOFFICIAL_PAWS = "f65890ccffd7a6432520c009dd3e5c03a96205c80a8f89b04bb58f44c1f35c8f"  # SHA-256
@@ -55,14 +42,18 @@ def read_files(
     task: Task | None = None,
     known: Sequence[str] = (),
     unlabelled: bool = False,
+    strict: bool = True,
 ) -> list[Pairs]:
-    """All of a user's files in one command. Without `known`, the first one has the classes."""
-    o, read = options, []
-    for path in paths:
-        columns: dict[str, Any] = dict(text_a=o.text_a, text_b=o.text_b, label=o.label)
-        read.append(read_pairs(path, task, labels=o.labels, known=known, group=o.group, **columns))
-        known = known or o.labels or sorted(set(read[0].labels), key=lambda s: (s.zfill(9), s))
-    return read
+    """All of a user's files in one command. Without `known`, the first one has the classes.
+
+    With `unlabelled`, rows without a label are kept, with the label "". With `strict`, an option
+    that fits no file is an error.
+    """
+    must_fit = {spec.name for spec in fields(FileOptions)} if strict else set()
+    group = column_key(options.group or "")
+    if group == "negation" or (task and group in EXTRA):  # computed, or in the task's own files
+        must_fit.discard("group")
+    return _read(paths, options, task, known, unlabelled, must_fit) if paths else []
 
 
 def read_pairs(
@@ -74,137 +65,193 @@ def read_pairs(
     label: str | None = None,
     labels: Sequence[str] = (),
     known: Sequence[str] = (),
-    group: str | None = None,
+    **others: Any,
 ) -> Pairs:
-    """Read labelled pairs or single texts, and say what was dropped.
+    """Read labelled pairs or single texts, and say what was taken and what was dropped.
 
     `text_a`, `text_b` ("none" for single texts) and `label` name columns. `labels` names the
-    file's integer labels, from 0. A label outside `known`, the task or `labels` is an error.
+    file's integer labels. A label outside `known`, the task or `labels` is an error. The `others`
+    are those of FileOptions. `labels` and `group` are passed over if they do not fit.
     """
-    path = Path(path).expanduser()
-    flags = {column_key(name) for name in (text_a, text_b, label) if name} - {"none"}
-    records = read_records(path, {*_TEXTS, *_LABELS, *flags})
-    head = list(islice(records, 1000))  # JSON rows need not all have every key
-    if not head:
-        raise InputError(f"{path} has no rows. It needs a header line and at least one row.")
-    header = list(dict.fromkeys(name for _, names, _ in head for name in names))
-    roles = _choose_columns(path, header, task, text_a, text_b, label)
-    if group and column_key(group) in map(column_key, header):
-        roles["group"] = [column_key(group)]
+    options = FileOptions(text_a=text_a, text_b=text_b, label=label, labels=tuple(labels), **others)
+    return _read([path], options, task, known, False, {*vars(options)} - {"labels", "group"})[0]
 
-    @lru_cache(1000)
-    def positions(names: tuple[str, ...]) -> list[list[int]]:
-        keys = [column_key(name) for name in names]
-        return [[i for i, key in enumerate(keys) if key in role] for role in roles.values()]
 
-    columns: dict[str, list[str]] = {role: [] for role in roles}
-    first_seen: dict[str, str] = {}
-    dropped: dict[str, list[Any]] = {}  # reason -> [count, first place]
-    evidence_lists = False
-    for place, names, values in chain(head, records):
-        row = {}
-        for role, found in zip(roles, positions(names), strict=True):
-            value = values[found[0]] if found else ""
-            if len(found) > 1 and role not in _EXTRA and any(values[i] != value for i in found):
-                both = " and ".join(repr(names[i]) for i in found)
-                raise InputError(
-                    f"{path}, {place}: the columns {both} differ, and either could be the {role}. "
-                    f"Choose with --{role.replace('_', '-')} NAME, or remove one."
-                )
-            if type(value) is not str and role in _EXTRA:
-                value = ""
-            elif type(value) is not str:
-                evidence_lists |= isinstance(value, list) and list in map(type, value)
-                value = _as_text(value, f"{path}, {place}: {names[found[0]]!r}")
-            if len(value) > MAX_LINE:
-                raise InputError(f"{path}, {place}: over {MAX_LINE:,} characters. Shorten it.")
-            row[role] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
-        if not row["text_a"].strip() or not row.get("text_b", "-").strip():
-            dropped.setdefault("an empty text", [0, place])[0] += 1
-            continue
-        first_seen.setdefault(row["label"], place)
-        if len(first_seen) > 10 * MAX_CLASSES:  # surely too many, however they are spelled
-            raise _too_many_classes(path)
-        for role, value in row.items():
-            columns[role].append(value if role in ("text_a", "text_b", "id") else sys.intern(value))
+def _read(
+    paths: Sequence[str | Path],
+    options: FileOptions,
+    task: Task | None,
+    known: Sequence[str],
+    unlabelled: bool,
+    must_fit: Collection[str],
+) -> list[Pairs]:
+    alone = len(paths) == 1 and "encoding" in must_fit
+    files = [_File(Path(path).expanduser(), options, alone) for path in paths]
+    _check_fit(files, options, must_fit)
+    for file in files:
+        file.read(choose_columns(file.path, file.header, options, bool(task), unlabelled))
+    _keep_splits(files, options.keep_split, "keep_split" in must_fit)
+    spellings = [file.spellings() for file in files]
+    meanings = name_labels(spellings, task, options.labels, known, "labels" in must_fit)
+    read = [file.finish(meaning, unlabelled) for file, meaning in zip(files, meanings, strict=True)]
 
-    counts = Counter(columns["label"])
-    spellings = {raw: first_seen[raw] for raw, _ in counts.most_common()}
-    meaning = _name_labels(path, spellings, task, labels, known, hans="heuristic" in roles)
-    for raw in first_seen:
-        if meaning[raw] is None:
-            dropped[f"no label ({raw!r})"] = [counts[raw], first_seen[raw]]
-    for reason, (count, place) in dropped.items():
-        rows = "1 row" if count == 1 else f"{count:,} rows"
-        note(f"{path}: dropped {rows} with {reason}, first at {place}")
-
-    pairs = Pairs(
-        _unwrap(columns.pop("text_a")),
-        _unwrap(columns.pop("text_b")) if "text_b" in columns else None,
-        [meaning[raw] or "" for raw in columns.pop("label")],
-        {name: [cell.strip() for cell in cells] for name, cells in columns.items() if any(cells)},
-        str(path),
-        _remark(path, evidence_lists),
-    )
-    if None in meaning.values():
-        pairs = pairs.take([i for i, name in enumerate(pairs.labels) if name])
-    if not pairs:
-        raise InputError(f"{path} has no row with both text and a label. Give a labelled file.")
-    sizes = Counter(pairs.labels)
+    sizes = Counter(filter(None, read[0].labels))
     lone = [name for name, size in sizes.items() if size == 1]
-    if lone and len(pairs) > 2 * len(sizes) and not (task or labels or known):
-        warn(f"{path}: only one row has the label {_listed(lone)}. Is it a slip, or a total?")
-    return pairs
+    if lone and sizes.total() > min(2 * len(sizes), 50) and not (task or options.labels or known):
+        warn(f"{paths[0]}: only one row has the label {listed(lone)}. Is it a slip, or a total?")
+    return read
 
 
-def _choose_columns(
-    path: Path, header: list[str], task: Task | None, a: str | None, b: str | None, y: str | None
-) -> dict[str, list[str]]:
-    """Role -> keys of its candidate columns. Several are fine for as long as they agree."""
-    keys = {column_key(name) for name in header}
-
-    def refuse(problem: str) -> InputError:
-        return InputError(f"{path}: {problem}. Its columns are {_listed(header)}.")
-
-    single = b is not None and b.lower() == "none"
-    for flag, name in (("--text-a", a), ("--text-b", None if single else b), ("--label", y)):
-        if name and column_key(name) not in keys:
-            raise refuse(f"there is no column {name!r}, which {flag} names")
-    a, b, y = (column_key(name or "") for name in (a, None if single else b, y))
-    if (a and a in (b, y)) or (b and b == y):
-        raise refuse("--text-a, --text-b and --label must name different columns")
-    free = keys - {y}
-    pairs = [(p, q) for p, q in _PAIRS if {p, q} <= free and a in ("", p) and b in ("", q)]
-    if pairs and pairs[0][0] == "claim":  # Symmetric repeats the pair, swapped, as sentence1 and 2
-        pairs = [pair for pair in pairs if pair[0] != "sentence1"]
-    if b and not pairs:
-        pairs = [(a, b)] if a else [(key, b) for key in _SINGLES if key in free - {b}]
-    roles = {"text_a": [p for p, _ in pairs], "text_b": [q for _, q in pairs]}
-    if single or not pairs:
-        found = [a] if a else roles["text_a"] or [key for key in _SINGLES if key in free]
-        if not found or b:
-            raise refuse(
-                "found no texts. Name their columns with --text-a NAME and, for pairs, "
-                "--text-b NAME; a table's first line must name its columns"
+def _check_fit(files: list["_File"], options: FileOptions, must_fit: Collection[str]) -> None:
+    for name, lacks in (("header", "a table without a header"), ("sheet", "a workbook with it")):
+        given = getattr(options, name) and name in must_fit
+        if given and not any(name in file.source.used for file in files):
+            where = ", ".join(str(file.path) for file in files)
+            raise InputError(f"{where}: --{name} fits no file, as none is {lacks}. Leave it out.")
+    for role, key in named_columns(options).items():
+        if role in must_fit and not any(key in map(column_key, file.header) for file in files):
+            problem = (
+                f"there is no column {getattr(options, role)!r}, which --{role.replace('_', '-')} "
+                f"names{', here or in the other files' if files[1:] else ''}"
             )
-        if not single and (task or (free & _TEXTS) - {*found, *_SINGLES}):
-            raise refuse("found one text only. Give --text-b NAME for pairs, or --text-b none")
-        roles = {"text_a": found}
-    roles["label"] = [y] if y else [key for key in _LABELS if key in keys - {a, b}]
-    if not roles["label"]:
-        raise refuse("found no labels. Name their column with --label NAME, or use a labelled file")
-    for role, usual in _EXTRA.items():
-        if found := [key for key in usual if key in keys]:
-            roles[role] = found[:1]
-    unused = [name for name in header if name and column_key(name) not in chain(*roles.values())]
-    if "text_b" not in roles and unused and not single:
-        note(f"{path}: read as single texts, without {_listed(unused)}. For pairs, give --text-b.")
-    return roles
+            raise refuse(files[0].path, files[0].header, problem)
 
 
-def _as_text(value: Any, where: str) -> str:
-    if value is None or isinstance(value, bool):
-        return "" if value is None else str(value).lower()
+def _keep_splits(files: list["_File"], wanted: Sequence[str], must_fit: bool) -> None:
+    """Of each file whose rows are of several splits, keep the one that is `wanted` of it."""
+    found = [(file, Counter(file.pairs.extra.get("split", ()))) for file in files]
+    mixed = [(file, splits) for file, splits in found if len(splits) > 1]
+    if wanted and len(wanted) != len(mixed) and (mixed or must_fit):
+        raise InputError(
+            "--keep-split takes one name for each file whose split column has several, in order. "
+            f"Those files are: {', '.join(str(file.path) for file, _ in mixed) or 'none'}."
+        )
+    for i, (file, splits) in enumerate(mixed):
+        if wanted:
+            keep = {name for name in splits if name.casefold() == wanted[i].casefold()}
+            if not keep:
+                raise InputError(f"{file.path}: --keep-split must be one of {listed(splits)}.")
+            column = file.pairs.extra["split"]
+            file.pairs = file.pairs.take([row for row, name in enumerate(column) if name in keep])
+            note(f"{file.path}: kept the {len(file.pairs):,} rows of the split {wanted[i]!r}")
+        elif any(name.casefold().startswith(("train", "test")) for name in splits):
+            warn(
+                f"{file.path}: the rows of the splits {listed(splits)} were all read. Choose with "
+                "--keep-split, as in --train FILE --dev FILE --keep-split train test."
+            )
+
+
+class _File:
+    """One file on its way to Pairs: opened, read with its labels as spelled, then finished."""
+
+    def __init__(self, path: Path, options: FileOptions, alone: bool) -> None:
+        self.path, self.source = path, open_source(path, expected_columns(options), options, alone)
+        self.head = list(islice(self.source.records, 1000))  # JSON rows need not have every key
+        if not self.head:
+            raise InputError(
+                f"{path} has no rows. It needs a header line, or --header, and at least one row."
+            )
+        self.header = list(dict.fromkeys(name for _, names, _ in self.head for name in names))
+        self.places: dict[str, str] = {}  # where each label is first seen
+        self.dropped: dict[str, list[Any]] = {}  # reason -> [count, first place]
+
+    def read(self, roles: dict[str, list[str]]) -> None:
+        @lru_cache(1000)
+        def positions(names: tuple[str, ...]) -> list[list[int]]:
+            keys = [column_key(name) for name in names]
+            return [[i for i, key in enumerate(keys) if key in role] for role in roles.values()]
+
+        path, self.roles = self.path, roles
+        columns: dict[str, list[str]] = {role: [] for role in roles}
+        guarded, evidence_lists = is_guarded(path, self.header), False
+        for place, names, values in chain(self.head, self.source.records):
+            row = {}
+            for role, found in zip(roles, positions(names), strict=True):
+                value = values[found[0]] if found else ""
+                if len(found) > 1 and role not in EXTRA and any(values[i] != value for i in found):
+                    both = " and ".join(repr(names[i]) for i in found)
+                    raise InputError(
+                        f"{path}, {place}: the columns {both} differ, and either could be the "
+                        f"{role}. Choose with --{role.replace('_', '-')} NAME, or remove one."
+                    )
+                if type(value) is not str and role in EXTRA:
+                    value = str(value) if type(value) is int else ""
+                elif type(value) is not str:
+                    evidence_lists |= isinstance(value, list) and list in map(type, value)
+                    value = _as_text(value, role, f"{path}, {place}: {names[found[0]]!r}")
+                if len(value) > MAX_LINE:
+                    raise InputError(f"{path}, {place}: over {MAX_LINE:,} characters. Shorten it.")
+                value = unguard(value) if guarded else value
+                row[role] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+            if not row["text_a"].strip() or not row.get("text_b", "-").strip():
+                self.dropped.setdefault("an empty text", [0, place])[0] += 1
+                continue
+            self.places.setdefault(row["label"], place)
+            if len(self.places) > 10 * MAX_CLASSES:  # surely too many, however they are spelled
+                raise too_many_classes(path)
+            for role, value in row.items():
+                unique = role in ("text_a", "text_b", "id")
+                columns[role].append(value if unique else sys.intern(value))
+        self.pairs = Pairs(
+            _unwrap(columns.pop("text_a")),
+            _unwrap(columns.pop("text_b")) if "text_b" in columns else None,
+            columns.pop("label"),
+            {
+                name: [cell.strip() for cell in cells]
+                for name, cells in columns.items()
+                if any(cells)
+            },
+            str(path),
+            _remark(path, evidence_lists),
+        )
+
+    def spellings(self) -> Spellings:
+        places = {raw: self.places[raw] for raw, _ in Counter(self.pairs.labels).most_common()}
+        column = "".join(self.roles["label"][:1])
+        if column and column in map(column_key, places) and not self.source.used & {"header"}:
+            warn(
+                f"{self.path}: the name of the label's column is also a label. If the first line "
+                "is a row, give --header NAME NAME ... in place of --text-a and --label."
+            )
+        names = self.source.classes.get(column, ())
+        return Spellings(self.path, places, names, hans="heuristic" in self.roles)
+
+    def finish(self, meaning: Meaning, unlabelled: bool) -> Pairs:
+        """Name the labels, drop the rows that have none, and say what was done."""
+        pairs, counts = self.pairs, Counter(self.pairs.labels)
+        pairs.labels = [meaning[raw] or "" for raw in pairs.labels]
+        pairs.extra.pop("split", None)
+        if None in meaning.values() and not unlabelled:
+            pairs = pairs.take([i for i, name in enumerate(pairs.labels) if name])
+            for raw in (raw for raw in counts if meaning[raw] is None):
+                self.dropped[f"no label ({raw!r})"] = [counts[raw], self.places[raw]]
+        for reason, (count, place) in self.dropped.items():
+            rows = "1 row" if count == 1 else f"{count:,} rows"
+            note(f"{self.path}: dropped {rows} with {reason}, first at {place}")
+        if not pairs:
+            raise InputError(
+                f"{self.path} has no row with both text and a label. Give a labelled file."
+            )
+
+        spelled = {column_key(name): name for name in reversed(self.header)}
+        taken = [
+            f"{role} is {spelled[keys[0]]!r}"
+            for role, keys in self.roles.items()
+            if keys and role not in EXTRA
+        ]
+        senses = {
+            ("" if label_key(raw) == label_key(name) else f"{label_key(raw)} as ") + listed([name])
+            for raw, name in meaning.items()
+            if name
+        }
+        shown = ", ".join(sorted(senses)[:12] + ["..."] * (len(senses) > 12))
+        note(f"{self.path}: {', '.join(taken)}; {f'labels {shown}' if shown else 'no labels'}")
+        return pairs
+
+
+def _as_text(value: Any, role: str, where: str) -> str:
+    if value is None or isinstance(value, bool | int | float):
+        return "" if value is None or value != value else str(value).lower()  # NaN differs from NaN
     if isinstance(value, list) and where.lower().endswith("'evidence'"):
         sentences = [item[2] if type(item) is list and len(item) > 2 else item for item in value]
         if all(isinstance(sentence, str) for sentence in sentences):  # [page, line, sentence]
@@ -213,7 +260,8 @@ def _as_text(value: Any, where: str) -> str:
             f"{where} holds pointers into Wikipedia and no evidence text, as FEVER's raw files do. "
             "Use a copy with the sentences, such as the one that --task fever downloads."
         )
-    raise InputError(f"{where} is a list or an object. Give one text or one label there.")
+    remedy = SEVERAL if role == "label" and isinstance(value, list) else "Give one text there"
+    raise InputError(f"{where} is a {type(value).__name__}. {remedy}.")
 
 
 def _unwrap(texts: list[str]) -> list[str]:
@@ -241,86 +289,3 @@ def _remark(path: Path, evidence_lists: bool) -> str:
         return ""
     note(f"{path} is {remark}.")
     return remark
-
-
-def _name_labels(
-    path: Path,
-    spellings: dict[str, str],
-    task: Task | None,
-    labels: Sequence[str],
-    known: Sequence[str],
-    hans: bool,
-) -> dict[str, str | None]:
-    """Each spelling (commonest first, with its place) -> its class, or None for no label."""
-    if len({label_key(name) for name in labels} - {""}) < len(labels):
-        raise InputError(f"--labels {' '.join(labels)}: give each class one name, and only once.")
-    classes = known or (task.labels if task else labels)
-    keys = {raw: label_key(raw) for raw in spellings}
-    used = set(keys.values()) - {""}
-    if len(used - {"-", "-1"}) > MAX_CLASSES:
-        raise _too_many_classes(path)
-    numbers = {key for key in used if re.fullmatch("-?[0-9]+", key)}
-    order = labels if not all(re.fullmatch("-?[0-9]+", name) for name in labels) else ()
-    if task and task.numbered and not labels:
-        order = ("entailment", "non-entailment") if hans and task.name == "mnli" else task.labels
-        if numbers - {"-1"} and task.name == "mnli":
-            note(f"{path}: took labels 0, 1... as {_listed(order)}. If wrong, give --labels.")
-    numbered = {str(number): name for number, name in enumerate(order)}
-
-    # "-" and -1 mean no label, unless they are one side of +/- or of a scale.
-    marks = {"-", "-1"} | (_MISSING if numbers and used - numbers <= {"-", *_MISSING} else set())
-    blank = {""} | {key for key in marks if not match_label(key, [*classes, *labels])}
-    signs = "-1" in blank and used - (marks - {"-1"}) in (
-        {"-1", "1"},
-        {"-1", "0"},
-        {"-1", "0", "1"},
-    )
-    if not classes and "+" in used:
-        blank.remove("-")
-    if not classes and (numbers == {"-1", "1"} or any(n < "0" and n != "-1" for n in numbers)):
-        blank.remove("-1")
-    elif (
-        signs
-        and not task
-        and (len(order) == len(numbers) if labels else not known or "0" not in used)
-    ):
-        raise InputError(
-            f"{path}: label -1 could be a class or mean unlabelled. Give --labels "
-            f"{' '.join(sorted(numbers))} to keep it, or --labels 0 1 to drop those rows."
-        )
-
-    if not classes:  # the commonest spelling names a class, and a task's classes keep theirs
-        names = {key: key if key in numbers else raw.strip() for raw, key in reversed(keys.items())}
-        for usual in [*(t.labels for t in TASKS.values()), ("entailment", "non-entailment")]:
-            if used - blank <= {label_key(name) for name in usual}:
-                names |= {label_key(name): name for name in usual}
-        return {raw: None if key in blank else names[key] for raw, key in keys.items()}
-
-    meaning: dict[str, str | None] = {}
-    for raw, key in keys.items():
-        name = numbered.get(key, raw)
-        found = match_label(name, classes) or match_label(name, [f"non-{c}" for c in classes])
-        meaning[raw] = None if key in blank else found
-        if key not in blank and not found:
-            remedy = "Correct it or remove its rows, or see --label and --labels"
-            if key in numbers:
-                remedy = (
-                    "Give --labels NAME NAME ..., the names of the file's labels 0, 1 and so on"
-                )
-            raise InputError(
-                f"{path}, {spellings[raw]}: label {name[:60]!r} is not one of the classes "
-                f"{_listed(classes)}. {remedy}."
-            )
-    return meaning
-
-
-def _too_many_classes(path: Path) -> InputError:
-    return InputError(
-        f"{path} has more than the limit of {MAX_CLASSES:,} classes. "
-        "Check that its labels are classes, or name another column with --label NAME."
-    )
-
-
-def _listed(names: Iterable[str]) -> str:
-    shown = [repr(name[:40]) for name in islice(names, 21)]
-    return ", ".join(shown[:20] + ["..."] * (len(shown) > 20)) or "missing"

@@ -19,4 +19,8 @@ class FileOptions:
     label: str | None = option(None, "the column of the label")
     labels: tuple[str, ...] = option((), "the classes' names, in the order of integer labels")
     group: str | None = option(None, "the column of a group, or negation for MultiNLI's groups")
+    header: tuple[str, ...] = option((), "the columns' names, in order, of a table with no header line")
+    encoding: str | None = option(None, "the encoding of files that are not Unicode, such as cp1251")
+    sheet: str | None = option(None, "the sheet of an Excel workbook (default: the first)")
+    keep_split: tuple[str, ...] = option((), "the rows to keep of each file with a split column, such as train test")
     # fmt: on

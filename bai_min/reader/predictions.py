@@ -12,13 +12,20 @@ from pathlib import Path
 from ..data import InputError, Pairs
 from ..output.atomic import atomic_write
 from ..output.messages import note
-from .formats import column_key, read_records
+from .columns import EXTRA, column_key
+from .formats import open_source
+from .labels import Spellings, numbering
+from .options import FileOptions
+from .tasks import Task
 
-_IDS = ["pairid", "id", "uid", "guid", "idx", "index"]
+_IDS = EXTRA["id"]
 # A prediction comes before a label, for a file that holds both.
 _NAMES = ["prediction", "predicted", "predictedlabel", "pred", "goldlabel", "label"]
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
+_OUR_HEADER = re.compile(
+    r"(id,)?text_a,(text_b,)?(label,)?(environment_of_[0-9]|reference_prediction,|prediction,p_)"
+)
 _MADE_UP = "text-"  # starts the id that a row without one gets from its texts
 
 
@@ -40,13 +47,27 @@ def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[o
                 (quoted if splits else plain).writerow(map(guard, row))
 
 
+def is_guarded(path: Path, header: Sequence[str]) -> bool:
+    """Whether `write_csv` wrote these rows, for a run or for `evaluate --save-rows`."""
+    bare = path.name == "rows.csv" and {*header} <= {"id", "text_a", "text_b", "label"}
+    return (bare and "text_a" in header) or bool(_OUR_HEADER.match(",".join(header)))
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+
 def write_predictions(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
     write_csv(path, ["pairID", "gold_label"], zip(_ids(pairs), names, strict=True))
 
 
-def read_predictions(path: str | Path, pairs: Pairs) -> tuple[Pairs, list[str]]:
+def read_predictions(
+    path: str | Path, pairs: Pairs, task: Task | None = None, options: FileOptions | None = None
+) -> tuple[Pairs, list[str]]:
     """The rows of `pairs` that the file can be matched to, and its label name for each."""
-    ids, names = _read(Path(path).expanduser())
+    options = options or FileOptions()
+    ids, names = _read(Path(path).expanduser(), options.encoding)
+    names = _named(path, names, pairs, task, options.labels)
     own = pairs.extra.get("id", [""] * len(pairs))
     ours = any(key.startswith(_MADE_UP) for key in ids)
     if not any(ids) or not (any(own) or ours):
@@ -90,20 +111,33 @@ def _ids(pairs: Pairs) -> list[str]:
     ]
 
 
-def _read(path: Path) -> tuple[list[str], list[str]]:
+def _named(
+    path: str | Path, names: list[str], pairs: Pairs, task: Task | None, labels: Sequence[str]
+) -> list[str]:
+    """Integers are named as a file's labels would be. Those that fit no order stay as they are."""
+    hans = "heuristic" in pairs.extra and "non-entailment" in pairs.labels
+    file = Spellings(path, dict.fromkeys(names, ""), hans=hans)
+    classes = list(dict.fromkeys([*(task.labels if task else labels), *pairs.labels]))
+    order, numbered = numbering(file, classes, task, labels)
+    if not order:
+        return names
+    senses = [f"{number} as {name!r}" for number, name in numbered.items()]
+    note(f"{path}: predictions {', '.join(senses)}")
+    return [numbered.get(file.keys[name], name) for name in names]
+
+
+def _read(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
     ids, names = [], []
-    for place, header, values in read_records(path, {*_IDS, *_NAMES}):
+    source = open_source(path, {*_IDS, *_NAMES}, FileOptions(encoding=encoding))
+    for place, header, values in source.records:
         row = {column_key(name): value for name, value in zip(header, values, strict=False)}
         key, name = (next((row[k] for k in usual if k in row), "") for usual in (_IDS, _NAMES))
+        key, name = (str(cell) if type(cell) in (int, float) else cell for cell in (key, name))
         if not isinstance(key, str) or not isinstance(name, str) or not name.strip():
             raise InputError(
                 f"{path}, {place}: found no prediction. The file needs the header "
                 "pairID,gold_label and then an id and a label on each line."
             )
-        ids.append(_unguard(key))
-        names.append(_unguard(name))
+        ids.append(unguard(key).strip())
+        names.append(unguard(name).strip())
     return ids, names
-
-
-def _unguard(cell: str) -> str:
-    return (cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip()

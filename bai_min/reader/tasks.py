@@ -50,7 +50,8 @@ _MEANING = {word: name for name, words in _SYNONYMS.items() for word in (name, *
 
 def label_key(name: str) -> str:
     """What the spellings of one label share: "Not_Sure " and "not sure", or "1.0" and "1"."""
-    name = unicodedata.normalize("NFKC", name).strip().casefold().replace("\u2212", "-")
+    name = unicodedata.normalize("NFKC", name).casefold().replace("\u2212", "-")
+    name = "".join(c for c in name if unicodedata.category(c) != "Cf").strip()  # the invisible
     name = re.sub(r"(?<=\w)\.$", "", name)
     if number := re.fullmatch(r"\+?(-?[0-9]+)(\.0+|,00?)?", name):
         return number[1]
@@ -61,7 +62,7 @@ def label_key(name: str) -> str:
 
 
 def _meaning(name: str) -> str:
-    key = label_key(name)
+    key = re.sub(r"^(-?[0-9]*\.[0-9]*?)0+$", r"\1", label_key(name))  # 0.50 is 0.5
     rest = key[3:].lstrip()
     if key not in _MEANING and key[:3] in ("non", "not") and (key[3:4] == " " or rest in _MEANING):
         return f"not {_MEANING.get(rest, rest)}"
