@@ -229,3 +229,32 @@ def test_the_grader_expands_what_the_shell_has_not(tmp_path, monkeypatch, capsys
     assert graded("submissions/bo [late]") == ["bo [late]"]
     with pytest.raises(SystemExit, match="2"):
         graded("nothing/*")
+
+
+@pytest.fixture
+def checker(monkeypatch):
+    """benchmarks/device.py"""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return import_module("device")
+
+
+def test_the_machines_report_names_a_failure_and_no_path(checker, monkeypatch, command):
+    def broken(run):
+        raise OSError(r"cannot open '/home/Ann Lee/x' or 'C:\Users\Ann Lee\x' for I/O")
+
+    monkeypatch.setitem(METHODS, "poe", broken)
+    monkeypatch.setattr(checker, "METHODS", ["naive", "poe"])
+    status, out, _ = command(checker.main, *"--tiny --seconds 0.1 --device cpu".split())
+    assert status == 1 and "1 of 7 checks failed" in out and "literal BAI / our BAI: " in out
+    assert "FAIL  poe: OSError in test_devices.py: cannot open '<path>' or '<path>' for I/O" in out
+
+
+def test_the_machines_checks_notice_lost_state_and_lost_steps(checker, monkeypatch, tmp_path):
+    here = dict(model=checker.random_bert(tmp_path, **checker.TINY, vocab_size=256), device="cpu")
+    monkeypatch.setattr(torch.optim.AdamW, "load_state_dict", lambda *_: None)
+    with pytest.raises(ArithmeticError, match="off by"):
+        checker.check_resuming(tmp_path / "run", **here)
+    checker.on_the_cpu(here["model"])
+    monkeypatch.setattr(train, "warm_up_then_decay", lambda step, steps: 0.5 * (step % 2))
+    with pytest.raises(ArithmeticError, match="off by"):
+        checker.check_precision("bfloat16", **here)
