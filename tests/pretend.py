@@ -92,3 +92,7 @@ for _op in (
     aten.copy_.default,
 ):
     _library.impl(_op, lambda *a, op=_op, **k: _compute(op, *a, **k), "PrivateUse1")
+
+# Autocast casts nothing here, but what surrounds it, such as the scaling of gradients, runs.
+_autocast = torch.library.Library("_", "IMPL")
+_autocast.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")

@@ -85,6 +85,10 @@ def bert_run(there, splits, tiny_bert, tmp_path_factory):
     return folder, there(resumed, splits, model=tiny_bert, lr=1e-3, out=folder)
 
 
+def test_the_loss_scale_of_float16_resumes_on_the_device(there, splits, tmp_path):
+    assert_same(there(resumed, splits, precision="float16", out=tmp_path), logits(splits, "cpu"))
+
+
 def test_bert_resumes_and_gives_the_cpus_logits(bert_run, splits, tiny_bert):
     assert_same(bert_run[1], logits(splits, "cpu", model=tiny_bert, lr=1e-3))
 
@@ -134,9 +138,11 @@ def waits(function, *args, **kwargs):
     return len(seen)
 
 
-@pytest.mark.parametrize("method", ["naive", "bai"])
-def test_more_steps_bring_no_more_waits(there, splits, method):
-    few, many = (there(waits, logits, splits, method=method, steps=n) for n in (4, 12))
+@pytest.mark.parametrize(
+    "options", [{"method": "bai"}, {"method": "naive", "precision": "float16"}]
+)
+def test_more_steps_bring_no_more_waits(there, splits, options):
+    few, many = (there(waits, logits, splits, **options, steps=n) for n in (4, 12))
     assert 0 < few == many
 
 
