@@ -219,6 +219,7 @@ def test_excel(read, capsys):
     content = workbook(one=[["A title"], [], HEADER, *ROWS], two=[[1912, 'a, "b"', True]])
     assert read(content) == ROWS and "'one', 'two'. Choose with --sheet" in capsys.readouterr().err
     assert read(content, sheet="two", header=HEADER) == [("1912", 'a, "b"', "True")]
+    assert read(workbook(notes=[["Read me", "text"]], data=[HEADER, *ROWS])) == ROWS
     with pytest.raises(InputError, match="--sheet fits no file"):
         read(content, sheet="three")
 

@@ -15,7 +15,7 @@ from ..data import InputError
 from ..output.messages import warn
 from .columns import column_key, listed
 from .options import FileOptions
-from .tables import Record, Table
+from .tables import MAX_TITLE, Record, Table
 from .text import MAX_LINE, Text, open_bytes
 
 MAX_JSON = 500_000_000  # characters of a JSON document, which cannot be streamed
@@ -57,7 +57,7 @@ def open_source(
     if magic.startswith(b"PAR1"):
         return _parquet(path)
     if magic.startswith(b"PK\3\4"):
-        sheet, rows = _excel(path, options.sheet)
+        sheet, rows = _excel(path, options.sheet, expected)
         table = Table(path, rows.__iter__, expected, options.header)
         used = {"sheet"} if sheet == options.sheet else set()
         return Source(table.records(), used | ({"header"} if table.headless else set()))
@@ -112,8 +112,13 @@ def _parquet(path: Path) -> Source:
     return source
 
 
-def _excel(path: Path, wanted: str | None) -> tuple[str, list[str]]:
+def _excel(path: Path, wanted: str | None, expected: Collection[str]) -> tuple[str, list[str]]:
     """A sheet's name, and its rows as lines of CSV: its header is found as any table's is."""
+
+    def has_header(name: str) -> bool:
+        top = islice(book[name].values, MAX_TITLE)
+        return any(sum(column_key(str(cell)) in expected for cell in row) > 1 for row in top)
+
     remedy = "If it is a zip archive, unpack it; if not, save it as .xlsx or CSV"
     calm = warnings.catch_warnings(action="ignore")  # about styles and charts
     with _library(path, "an Excel workbook", remedy), open_bytes(path) as file, calm:
@@ -124,13 +129,11 @@ def _excel(path: Path, wanted: str | None) -> tuple[str, list[str]]:
         for sheet in book:
             sheet.reset_dimensions()  # some programs write wrong ones
         filled = [s.title for s in book if s.sheet_state == "visible" and any(map(any, s.values))]
-        name = wanted if wanted and wanted in book else [*filled, book.worksheets[0].title][0]
-        rows = [
-            ["" if cell is None else unescape(str(cell)) for cell in row]
-            for row in book[name].values
-        ]
+        name = max(filled, key=has_header, default=book.worksheets[0].title)
+        name = wanted if wanted and wanted in book else name
+        rows = [["" if c is None else unescape(str(c)) for c in row] for row in book[name].values]
     if name != wanted and len(filled) > 1:
-        warn(f"{path}: read the first of the sheets {listed(filled)}. Choose with --sheet NAME.")
+        warn(f"{path}: read {name!r} of the sheets {listed(filled)}. Choose with --sheet NAME.")
     width = max((i + 1 for row in rows for i, cell in enumerate(row) if cell), default=0)
     cells = ([cell.replace('"', '""') for cell in (row + [""] * width)[:width]] for row in rows)
     return name, [re.sub("\r\n?", "\n", '"' + '","'.join(row) + '"\n') for row in cells]

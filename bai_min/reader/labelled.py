@@ -96,8 +96,8 @@ def _read(
     read = [file.finish(meaning, unlabelled) for file, meaning in zip(files, meanings, strict=True)]
 
     sizes = Counter(filter(None, read[0].labels))
-    lone = [name for name, size in sizes.items() if size == 1]
-    if lone and sizes.total() > min(2 * len(sizes), 50) and not (task or options.labels or known):
+    lone = [name for name, size in sizes.items() if size == 1 and name not in options.labels]
+    if lone and sizes.total() > min(2 * len(sizes), 50) and not (task or known):
         warn(f"{paths[0]}: only one row has the label {listed(lone)}. Is it a slip, or a total?")
     return read
 

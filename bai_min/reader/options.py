@@ -21,6 +21,6 @@ class FileOptions:
     group: str | None = option(None, "the column of a group, or negation for MultiNLI's groups")
     header: tuple[str, ...] = option((), "the columns' names, in order, of a table with no header line")
     encoding: str | None = option(None, "the encoding of files that are not Unicode, such as cp1251")
-    sheet: str | None = option(None, "the sheet of an Excel workbook (default: the first)")
+    sheet: str | None = option(None, "the sheet of an Excel workbook (default: the first with a header)")
     keep_split: tuple[str, ...] = option((), "the rows to keep of each file with a split column, such as train test")
     # fmt: on

@@ -16,7 +16,7 @@ from .text import MAX_LINE
 
 Record = tuple[str, tuple[str, ...], list[Any]]  # place ("line 7"), column names, values
 
-_MAX_TITLE = 100  # lines above the header
+MAX_TITLE = 100  # lines above the header
 _DELIMITERS = "\t,;|"
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
@@ -33,7 +33,7 @@ class Table:
     ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         self.path, self.lines = path, lines
-        top = list(islice(lines(), _MAX_TITLE))
+        top = list(islice(lines(), MAX_TITLE))
         first, self.delimiter, self.headless = _find_start(path, top, expected, header)
         # Spaces after delimiters are no part of the cells if the header has them, or every row.
         models = filter(str.strip, top[first:]) if self.headless else [top[first]]
