@@ -1,8 +1,4 @@
-"""From labelled texts to batches: Pairs, then Tokens, then a Batch at a time.
-
-Shapes, here and in the other four files: D training rows, B rows in a batch, K classes,
-H features, n environments.
-"""
+"""From labelled texts to batches: Pairs, then Tokens, then a Batch at a time."""
 
 import hashlib
 import json
@@ -69,14 +65,15 @@ def label_ids(pairs: Pairs, classes: Sequence[str]) -> Tensor:
     """(D,): each row's label as its place in `classes`."""
     index = {name: k for k, name in enumerate(classes)}
     if unknown := set(pairs.labels) - set(index):
-        raise InputError(f"{pairs.source}: {min(unknown)!r} is not one of {', '.join(classes)}.")
+        raise InputError(f"{pairs.source}: {min(unknown)!r} is not one of {list(classes)}.")
     return torch.tensor([index[name] for name in pairs.labels])
 
 
 class Tokens:
     """A split, tokenised once and kept end to end without padding. `tokens[rows]` pads a batch.
 
-    The tokenizer is one of Hugging Face's, or anything that is called like one.
+    The tokenizer is one of Hugging Face's, or is called like one. It needs a `pad_token_id` and a
+    `padding_side`.
     """
 
     def __init__(self, pairs: Pairs, tokenizer: Any, max_length: int = 128) -> None:

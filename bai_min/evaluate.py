@@ -1,4 +1,4 @@
-"""From a model to logits, and from logits to scores that a moved threshold cannot flatter."""
+"""From a model to logits, from logits to scores, and the control for a moved threshold."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -105,7 +105,7 @@ def score(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> dict[str, Any
             group: {k: {"accuracy": v, "rows": rows[group, k]} for k, v in by_label.items()}
             for group, by_label in within("group").items()
         }
-    for column in ("shortcut", "group"):  # real groups win over planted words
+    for column in ("shortcut", "group"):  # the second wins, if there are both
         if column in pairs.extra:
             scores["worst_group"] = min(min(cells.values()) for cells in within(column).values())
     return scores

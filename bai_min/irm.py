@@ -1,6 +1,6 @@
 """The model, and invariant risk minimisation: penalties and heads (Eq. 3, 4, 7, 8, 9).
 
-XE is the cross-entropy. BAI trains with IRMv2. IRMv1 is here because Eq. 5 is its penalty.
+XE is the cross-entropy. BAI trains with IRMv2, and Eq. 5 maximises a form of IRMv1's penalty.
 """
 
 from collections.abc import Callable
@@ -131,7 +131,7 @@ class Model(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Φ: a Hugging Face sequence classifier, up to its last linear layer. Heads take that place."""
+    """Φ, once `without_head` is called on it: a Hugging Face sequence classifier's features."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()

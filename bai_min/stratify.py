@@ -15,8 +15,9 @@ from torch import Tensor
 def dummy_gradient(logits: Tensor, labels: Tensor) -> Tensor:
     """∇_w XE(w ⊙ z_i, y_i) at w = 1 for every row i, with one dummy scale w_k for each class.
 
-    logits z is (D, K), labels y is (D,), and the result g is (D, K). The closed form needs no
-    autograd, and the reference model is fixed, so Eq. 5 computes it only once.
+    logits z is (D, K), labels y is (D,), and the result g is (D, K). It is near 0 for a confident
+    right answer and large for a confident wrong one, so Eq. 5 sets the errors apart. The
+    reference model is fixed, so this closed form is computed only once.
     """
     # g = (softmax(z) − onehot(y)) ⊙ z
     return (logits.softmax(1) - F.one_hot(labels, logits.shape[1])) * logits

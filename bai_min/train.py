@@ -1,10 +1,15 @@
-"""BAI's Algorithm 1, then the one training loop that every method uses, then what a run needs.
+"""Bottom-up Automatic Intervention (Yu et al., EMNLP 2022): Algorithm 1, the loop, and a run.
 
-Start here. `bai` calls stratify.py (Eq. 5, 6) for the environments and irm.py (Eq. 7 to 9) for
-the loss. data.py makes the batches, and evaluate.py the scores. The five need nothing else:
+A plain model f_ref takes shortcuts. BAI splits the training rows into environments on which f_ref
+behaves differently (stratify.py), then trains an encoder Φ under one head for each environment,
+and makes those heads agree (irm.py). data.py makes the batches, and evaluate.py the scores.
+Copied into a package of any name, the five files need only torch, numpy and transformers 5:
 
-    run = BasicRun({"train": Pairs(a, b, y), "dev": dev}, Hyperparameters(model=name, epochs=1))
-    print(score(predict(bai(run), run.tokens["dev"]), run.classes, dev))
+    rows = Pairs(["A dog runs.", ...], ["It moves.", ...], ["entailment", ...])
+    run = BasicRun({"train": rows, "dev": more_rows}, Hyperparameters(epochs=1))
+    print(score(predict(bai(run), run.tokens["dev"]), run.classes, more_rows))
+
+Shapes, in all five: D training rows, B rows in a batch, K classes, H features, n environments.
 """
 
 from __future__ import annotations
@@ -46,12 +51,12 @@ def naive(run: BasicRun, predict_train: bool = False) -> Model:
     """Plain fine-tuning. With `predict_train`, it is f_ref and sets `run.reference`."""
     model = train(run, "reference", run.new_model(), cross_entropy)
     if predict_train:
-        run.reference = run.outputs("reference", run.at_last_step(model))
+        run.reference = run.outputs("reference", run.at_last_step(model))  # logits (D, K)
     return model
 
 
 def find_environments(run: BasicRun, n: int) -> Tensor:
-    """Eq. 5 and 6: the training rows' membership (D, n) of n environments."""
+    """Eq. 5 and 6: a membership (D, n), each row's probability of each environment."""
     o = run.options
 
     def solve() -> Tensor:
@@ -122,7 +127,7 @@ def train(
     """Train the model in place, as the stage `name` of the run, and return it.
 
     `inputs`, `rows`, `epochs` or `steps`, and `lr` default to the run's tokens, all training rows
-    and its options. `membership` is only recorded. A helper model passes `scored=False`.
+    and its options. `membership` and `scored` are only for the run's record.
     """
     o, inputs = run.options, inputs or run.tokens
     rows = torch.arange(len(run.labels)) if rows is None else rows
@@ -137,6 +142,7 @@ def train(
     stage = Stage(name, model, optimizer, steps, inputs if scored else {}, membership)
     objective = run.objective(stage, loss)
 
+    # In a BasicRun, `watch` only counts the batches, and a whole batch is its own one part.
     for step, whole in run.watch(stage, islice(batches, steps)):
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         for part, weight in run.parts(whole):
@@ -180,6 +186,11 @@ class Hyperparameters:
     membership: str = "argmax"  # or "drawn": a row's environment is drawn from M at each step
     head_init: str = "mean"  # or "random": where a round's heads start
 
+    def __post_init__(self) -> None:
+        readings = {"paper", "released", "argmax", "drawn", "mean", "random"}
+        if unknown := {self.loss, self.membership, self.head_init} - readings:
+            raise ValueError(f"{unknown} is not a value of loss, membership or head_init.")
+
 
 @dataclass
 class Stage:
@@ -198,7 +209,8 @@ class BasicRun:
     """What a method works with, all in memory: the data as tensors, and fresh models.
 
     `splits` has "train" and any others. Without a `tokenizer` and an `encoder` of your own,
-    they are those of `options.model`. Each stage trains a copy of the encoder.
+    they are those of `options.model`. An encoder maps one dict (input_ids, attention_mask) to
+    features (B, H), and each stage trains a copy of it.
     """
 
     def __init__(
@@ -218,7 +230,7 @@ class BasicRun:
         self.labels = label_ids(splits["train"], self.classes)  # (D,)
         self.tokens = {k: Tokens(v, tokenizer, options.max_length) for k, v in splits.items()}
         self.reference = torch.empty(0, len(self.classes))  # f_ref's logits (D, K), once trained
-        self.borrowed: dict[int, Tensor] = {}  # {n: membership}, to use in place of Eq. 5's
+        self.borrowed: dict[int, Tensor] = {}  # your own {n: partition(env)}, for every n in envs
         self.partitions: dict[int, Tensor] = {}  # {n: membership}, as they were used
 
     def new_encoder(self) -> nn.Module:
@@ -240,7 +252,7 @@ class BasicRun:
         encoder = self.new_encoder()
         width = predict(encoder, self.tokens["train"], torch.arange(1)).shape[1]
         weight = 0.02 * torch.randn(heads, len(self.classes), width)
-        if self.options.head_init == "mean":
+        if self.options.head_init == "mean":  # all start equal, so Var(W) starts at 0
             weight = weight[:1].expand_as(weight)
         return Model(encoder, Heads(weight)).to(self.device)
 
@@ -248,26 +260,26 @@ class BasicRun:
         """Φ(X) for every split, computed once."""
         return {k: Features(self.outputs(stage, model.encoder, k)) for k in self.splits}
 
-    # The rest does the least that it can. The command line's `Run` adds what each comment says.
+    # The rest does the least that it can. bai_min's full `Run` overrides it, to add more.
 
     def outputs(self, stage: str, module: nn.Module, split: str = "train") -> Tensor:
-        return predict(module, self.tokens[split])  # a cache, under the stage's name
+        return predict(module, self.tokens[split])  # Run: a cache, under the stage's name
 
     def environments(self, n: int, solve: Callable[[], Tensor]) -> Tensor:
-        self.partitions[n] = self.borrowed[n] if self.borrowed else solve()  # other stratifiers
+        self.partitions[n] = self.borrowed[n] if self.borrowed else solve()  # Run: its rivals
         return self.partitions[n]
 
     def watch(self, stage: Stage, batches: Iterator[Tensor]) -> Iterator[tuple[int, Tensor]]:
-        return enumerate(batches)  # resuming, progress, checkpoints, selection and scores
+        return enumerate(batches)  # Run: resuming, progress, checkpoints, selection and scores
 
     def parts(self, rows: Tensor) -> list[tuple[Tensor, float]]:
-        return [(rows, 1.0)]  # smaller parts, each with its weight, and several processes
+        return [(rows, 1.0)]  # Run: smaller parts, each with its weight, and several processes
 
     def objective(self, stage: Stage, loss: Loss) -> Callable[[Batch], Tensor]:
-        return partial(loss, stage.model)  # half precision
+        return partial(loss, stage.model)  # Run: half precision
 
     def at_last_step(self, model: Model) -> Model:
-        return model  # undoing a selection, which must not shape the environments
+        return model  # Run: as it was before a checkpoint was selected
 
 
 if __name__ == "__main__":  # python -m bai_min.train. A copy of the five files needs none of it.
