@@ -1,21 +1,22 @@
 """What sets the environments apart, in words and numbers."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from ..data import Pairs
+from ..data import Pairs, label_ids
 from ..output.tables import literal, percent, table
 from .overlap import overlaps, words
+from .word_counts import Word, find_words, least_z, z_score
 
 _SAMPLE = 20_000  # rows that are enough to describe any number of them
+_COUNTED, _WORDS = 100_000, 20  # rare words need more rows
 
 
-def _sample(pairs: Pairs, env: Tensor) -> tuple[Pairs, Tensor, Tensor]:
-    rows = torch.randperm(len(env), generator=torch.Generator().manual_seed(0))[:_SAMPLE]
+def _sample(pairs: Pairs, env: Tensor, most: int = _SAMPLE) -> tuple[Pairs, Tensor, Tensor]:
+    rows = torch.randperm(len(env), generator=torch.Generator().manual_seed(0))[:most]
     return pairs.take(rows.tolist()), env[rows], rows
 
 
@@ -51,24 +52,41 @@ def telling_words(
 ) -> dict[int, list[tuple[str, str, float]]]:
     """For each environment, the (word, label, z) that it holds more often than the others do.
 
+    Only the audit's words are tested: a reference model also learns noise, and sorts rows by it.
     Rows are compared within a label, because a shortcut sets an environment apart by going with
-    another label there. z is the test statistic for two proportions; those under 4 are left out.
+    another label there.
     """
-    pairs, env, _ = _sample(pairs, env)
-    rows: Counter[tuple[int | None, str]] = Counter()
-    hits: Counter[tuple[int | None, str, str]] = Counter()
-    for (a, b, label), e in zip(pairs.rows(), env.tolist(), strict=True):
-        rows.update([(e, label), (None, label)])
-        hits.update((place, label, word) for word in set(words(f"{a} {b}")) for place in (e, None))
-    found: dict[int, list[tuple[str, str, float]]] = {e: [] for e in env.unique().tolist()}
-    for (place, label, word), count in hits.items():
-        inside, everywhere = rows[place, label], rows[None, label]
-        rate = hits[None, label, word] / everywhere
-        if place is not None and count >= 5 and inside < everywhere and rate < 1:
-            spread = math.sqrt(inside * rate * (1 - rate) * (1 - inside / everywhere))
-            if (z := (count - inside * rate) / spread) >= 4:
-                found[place].append((word, label, z))
-    return {e: sorted(found[e], key=lambda item: (-item[2], item))[:top] for e in found}
+    pairs, env, _ = _sample(pairs, env, _COUNTED)
+    return _telling(_label_words(pairs), pairs, env, top)
+
+
+def _label_words(pairs: Pairs) -> list[Word]:
+    return find_words(pairs, label_ids(pairs, sorted(set(pairs.labels))).numpy(), _WORDS)
+
+
+def _telling(
+    found: list[Word], pairs: Pairs, env: Tensor, top: int = 5
+) -> dict[int, list[tuple[str, str, float]]]:
+    cells = list(zip(env.tolist(), pairs.labels, strict=True))
+    in_cell, of_label = Counter(cells), Counter(pairs.labels)
+    needed = least_z(len(found) * len(in_cell))
+    telling: dict[int, list[tuple[str, str, float]]] = {e: [] for e in env.unique().tolist()}
+    for word in found:
+        rows = Counter(pairs.labels[i] for i in word.rows)
+        for (e, label), hits in Counter(cells[i] for i in word.rows).items():
+            if (z := z_score(hits, rows[label], in_cell[e, label], of_label[label])) >= needed:
+                telling[e].append((word.text, label, float(z)))
+    return {e: sorted(telling[e], key=lambda item: (-item[2], item))[:top] for e in telling}
+
+
+def _word_table(found: list[Word], pairs: Pairs) -> str:
+    classes, lines = sorted(set(pairs.labels)), []
+    for word in found:
+        label, size = classes[word.label], len(word.rows)
+        share = sum(pairs.labels[i] == label for i in word.rows) / size
+        lines.append([literal(word.name), literal(label), f"{size:,}", percent(share)])
+    header = ["word", "goes with", f"rows, of {len(pairs):,}", "% with that label"]
+    return table(header, lines) if lines else "None, beyond what chance gives."
 
 
 def report(
@@ -80,9 +98,13 @@ def report(
 ) -> str:
     """A Markdown page on every partition: its table, telling words and examples."""
     lines = ["# What sets the environments apart"]
+    counted, _, kept = _sample(pairs, labels, _COUNTED)
+    found = _label_words(counted)
+    lines += ["## Words that go with a label", _word_table(found, counted)]
+    lines += ["A count cannot tell a shortcut from a true cue. `python -m bai_min.audit` has more."]
     for n, env in envs.items():
         lines += [f"## The partition into {n}", summary(pairs, env, reference, labels, names)]
-        for e, telling in telling_words(pairs, env).items():
+        for e, telling in _telling(found, counted, env[kept]).items():
             named = [f"**{literal(w)}** with {literal(y)} (z = {z:.0f})" for w, y, z in telling]
             lines += [
                 f"### Environment {literal(names[e]) if names else e}",
