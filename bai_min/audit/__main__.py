@@ -1,0 +1,4 @@
+from ..output.messages import run_command
+from .command import main
+
+run_command(main)

@@ -1,0 +1,93 @@
+"""The model half: is it right only where a shortcut is, and does do(word) change its answer?"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data import Pairs, label_ids
+from ..run.splits import sample
+from ..shortcuts import named
+from ..shortcuts.overlap import words
+from ..shortcuts.word_counts import z_score
+from .findings import Finding, text_points
+
+Answer = Callable[[Pairs], list[str]]  # a model: from rows to the names of their classes
+
+
+def probe(
+    answer: Answer,
+    found: list[Finding],
+    train: Pairs,
+    dev: Pairs,
+    classes: Sequence[str],
+    most: int = 100,
+) -> Iterator[dict[str, Any]]:
+    """Each finding's "model" entry. A figure takes `most` rows of dev, or all that qualify."""
+    order = torch.randperm(len(dev), generator=torch.Generator().manual_seed(0))
+    labels = label_ids(dev, classes)
+    known: dict[tuple[str, str], str] = {}
+
+    def some(wanted: Tensor) -> Pairs:  # always in one order, so that the samples share their rows
+        return dev.take(order[wanted[order]][:most].tolist())
+
+    def said(pairs: Pairs) -> list[str]:
+        texts = [(a, b) for a, b, _ in pairs.rows()]
+        if new := [i for i, text in enumerate(texts) if text not in known]:
+            known.update(zip([texts[i] for i in new], answer(pairs.take(new)), strict=True))
+        return [known[text] for text in texts]
+
+    def accuracy(pairs: Pairs) -> dict[str, Any]:
+        return rate(list(map(str.__eq__, said(pairs), pairs.labels)))
+
+    def flips(name: str) -> dict[str, Any]:
+        has, figures = named.strata(name, dev) == 1, {}
+        for act, before in (("insert", some(~has)), ("delete", some(has))):
+            after = named.set_word(name, before, [act == "insert"] * len(before))
+            figures[act] = rate(list(map(str.__ne__, said(before), said(after))))
+        return figures
+
+    neutral: dict[str, dict[str, Any]] = {}
+    for finding in found:
+        name, points = finding.figures["name"], finding.points
+        points = text_points(name, train, dev, classes) if points is None else points
+        right, wrong = some(points == labels), some((points != labels) & (points >= 0))
+        entry: dict[str, Any] = {"points_right": accuracy(right), "points_wrong": accuracy(wrong)}
+        entry["taken"] = entry["points_right"]["low"] > entry["points_wrong"]["high"]
+        if named.word_of(name):
+            if (kind := name.partition(":")[0]) not in neutral:
+                control = neutral_word(kind, train)
+                neutral[kind] = {"name": control} | flips(control)
+            entry |= flips(name) | {"neutral": neutral[kind]}
+            acts = ("insert", "delete")
+            entry["taken"] = any(entry[act]["low"] > neutral[kind][act]["high"] for act in acts)
+        yield entry
+
+
+def rate(outcomes: Sequence[bool]) -> dict[str, Any]:
+    """A share with Wilson's 95% interval, which stays honest at 0 and at 1."""
+    hits, rows, z = sum(outcomes), len(outcomes), 1.96
+    centre = (hits + z**2 / 2) / (rows + z**2)
+    half = z * math.sqrt(hits * (rows - hits) / max(rows, 1) + z**2 / 4) / (rows + z**2)
+    ends = {"low": max(centre - half, 0), "high": min(centre + half, 1)}
+    return {"rows": rows, "rate": hits / rows if rows else None} | ends
+
+
+def neutral_word(kind: str, train: Pairs) -> str:
+    """Of the 100 commonest words that most rows lack, the one that says least of any label."""
+    train = sample(train, 20_000, 0)
+    bags = [dict.fromkeys(words(b if kind == "word-b" else a)) for a, b, _ in train.rows()]
+    rows, of_label = Counter(word for bag in bags for word in bag), Counter(train.labels)
+    hits = Counter((word, y) for bag, y in zip(bags, train.labels, strict=True) for word in bag)
+
+    def z(word: str) -> float:
+        return max(
+            abs(z_score(hits[word, y], rows[word], n, len(bags))) for y, n in of_label.items()
+        )
+
+    common = [word for word, n in rows.most_common() if n <= len(train) / 2][:100]
+    quiet = [word for word in common if z(word) < 2]  # none, where every word is a cue
+    return f"{kind}:{min(quiet, key=lambda word: z(word) ** 2 / rows[word], default='thing')}"
