@@ -1,5 +1,6 @@
 """Devices and platforms that are not here: a pretend accelerator, a broken GPU, and Windows."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -107,6 +108,13 @@ def printed(module, *arguments):
 def test_evaluate(there, bert_run):
     line = "commands.evaluate", bert_run[0], *"--task toy --max-eval 60 --device".split()
     assert there(printed, *line, "pretend") == printed(*line, "cpu") != ""
+
+
+def test_the_audit_of_a_model(there, bert_run):
+    line = "audit.command", bert_run[0], *"--task toy --max-train 300 --max-eval 100".split()
+    report = there(printed, *line, "--json", "--device", "pretend")
+    assert report == printed(*line, "--json", "--device", "cpu")
+    assert json.loads(report)["shortcuts"][0]["model"]
 
 
 def with_fault(splits, fault):
