@@ -212,5 +212,4 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    os.environ["USE_HUB_KERNELS"] = "0"  # or the peers' models would fetch kernels for a GPU
     run_command(main)

@@ -30,7 +30,7 @@ def clock() -> float:
 def _network(run: Run) -> Any:
     torch.manual_seed(run.options.seed)
     load = transformers.AutoModelForSequenceClassification.from_pretrained
-    return load(run.options.model, num_labels=len(run.classes)).to(run.device)
+    return load(run.options.model, num_labels=len(run.classes), use_kernels=False).to(run.device)
 
 
 def _encode(run: Run, split: str, **how: Any) -> Any:
@@ -101,7 +101,8 @@ def trainer(run: Run, best: bool = False) -> tuple[float, float]:
             warmup_steps=0.1,
             seed=o.seed,
             train_sampling_strategy="group_by_length" if best else "random",
-            bf16=best and run.mixed,
+            bf16=best and run.half == torch.bfloat16,
+            fp16=best and run.half == torch.float16,
             use_cpu=run.device.type == "cpu",
             save_strategy="no",
             report_to="none",

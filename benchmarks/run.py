@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import resource
 import statistics
 import sys
 from functools import partial
@@ -42,6 +41,8 @@ OURS = {"our naive": "naive", "our BAI": "bai"}
 
 
 def peak_megabytes() -> float:
+    import resource  # here, because Windows lacks it and device.py does without
+
     unit = 2**20 if sys.platform == "darwin" else 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 
@@ -68,9 +69,7 @@ def limits(run: Run) -> dict[str, float]:
             length, inputs = run.tokens["train"].lengths[row], run.tokens["train"][row]
             model({k: v[:, :length].to(run.device) for k, v in inputs.items()}).sum().backward()
     size, times = 2048 if run.device.type == "cpu" else 8192, []
-    square = torch.randn(size, size, device=run.device).to(
-        torch.bfloat16 if run.mixed else torch.float32
-    )
+    square = torch.randn(size, size, device=run.device).to(run.half or torch.float32)
     for _ in range(5):
         start = clock()
         torch.mm(square, square)
@@ -135,7 +134,7 @@ def main() -> None:
                 note(f"Round {seed + 1} of {repeats}: {name}")
                 turns[name] = pool.apply(measure, (name, Options(**given, seed=seed)))
     compared = [ratios(turns, pairs) for turns in rounds]
-    setting = given | {"model": run.options.model, "device": str(run.device), "bfloat16": run.mixed}
+    setting = given | {"model": run.options.model, "device": str(run.device), "half": str(run.half)}
     setting |= {"threads": torch.get_num_threads()}
     if as_json:
         print(json.dumps({"setting": setting, "rounds": rounds, "ratios": compared}, indent=1))

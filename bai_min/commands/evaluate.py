@@ -55,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise InputError("Say what to score on, with --task or --file.")
     if saving or args.file:  # a run's own --max-eval would leave rows out unasked
         o = replace(o, max_eval=given.get("max_eval"))
+    if args.file:  # these chose rows of the run's own files
+        o = replace(o, keep_split=given.get("keep_split", ()), sheet=given.get("sheet"))
     _check_overwrite(args.save_predictions, "pairID,gold_label")
     _check_overwrite(args.save_rows, "(id,)?text_a,(text_b,)?(label,)?prediction,p_.*")
 

@@ -238,8 +238,8 @@ class Run(BasicRun):
         ):
             warn(
                 f"the {n} environments split by label (they tell {told:.0%} of it), so each head "
-                "can answer without the text. If the model ends with one class, or you would not "
-                "wait for that, use --stratifier by-class."
+                "can answer without the text, and the model may end with one class. "
+                "--stratifier by-class prevents that."
             )
         if (smallest := float(membership.mean(0).min())) < 0.01:
             warn(

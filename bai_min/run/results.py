@@ -17,7 +17,7 @@ from ..data import InputError, Pairs, Tokens
 from ..evaluate import answers, matching_offsets, predict, score
 from ..irm import Model
 from ..output import plots
-from ..output.atomic import atomic_write, write_text
+from ..output.atomic import atomic_write, move, write_text
 from ..output.tables import score_table
 from ..reader.lists import checked
 from ..reader.predictions import write_csv
@@ -221,7 +221,7 @@ def _write_model(run: Run, model: Model, folder: Path) -> None:
             shutil.copymode(partial / "config.json", path)  # safetensors leaves its file private
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
-        partial.rename(folder)
+        move(partial, folder)
     except Exception as error:
         if not isinstance(error, SafetensorError) and "os error" not in str(error):
             raise

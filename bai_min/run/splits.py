@@ -10,6 +10,7 @@ from ..data import InputError, Pairs
 from ..output.messages import note
 from ..reader import read_files, read_pairs
 from ..reader.download import task_files
+from ..reader.labels import classes_of
 from ..reader.tasks import TASKS
 from ..shortcuts import toy
 from ..shortcuts.planting import plant
@@ -50,8 +51,7 @@ def task_classes(options: Options) -> tuple[str, ...]:
 
 def class_names(options: Options, train: Pairs) -> tuple[str, ...]:
     """The classes in the order of the model's outputs."""
-    found = tuple(sorted(set(train.labels), key=lambda s: (s.zfill(9), s)))
-    return task_classes(options) or options.labels or found
+    return task_classes(options) or classes_of(train.labels, options.labels)
 
 
 def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) -> dict[str, Pairs]:

@@ -93,8 +93,8 @@ def verdict(
             warnings.append(f"{name} predicts one class, {answer!r}, for {rows} of {split}.")
         rare, few = sizes.most_common()[-1]
         if len(answers) < _FEW_ROWS or few < _FEW_OF_A_CLASS:
-            size = f"{len(answers):,} rows, {few} of them {rare!r}"
-            warnings.append(f"{split} is too small to judge by: it has {size}.")
+            size = f"{few} of {rare!r}, and {len(answers):,} in all"
+            warnings.append(f"{split} is too small to judge by: of rows it has {size}.")
     if useless:
         warnings.append(f"{name} shows no gain on the majority class, on {_listed(useless)}.")
 
@@ -105,7 +105,7 @@ def verdict(
         hopeless = len(useless) == len(_not_above(models[old], majority, splits)) == len(said)
         sentences.append(_advice(name, old, against, useless, hopeless))
     elif len(useless) == len(said):
-        sentences.append("Do not use this model: a constant answer does as well.")
+        sentences.append("Do not rely on it: nothing here shows that it beats a constant answer.")
     elif name == "naive":
         sentences.append("It can be used on rows like those where it gains.")
     else:
@@ -142,7 +142,7 @@ def _advice(
         return f"Use {name}: it gains on {_listed(real)}, and shows no loss."
     if gains:
         return f"Keep {keep}: moving its threshold may gain as much on {_listed(gains)}."
-    if list(against[old]) == ["dev"]:
+    if list(against[old]) == ["dev"] and not useless:
         return f"Keep {keep}, unless the audit, --ood or --group shows a gain: dev alone cannot."
     return f"Keep {keep}: {name} shows no gain that survives the controls."
 
