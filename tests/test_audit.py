@@ -87,7 +87,7 @@ def test_rows_that_share_a_text_are_not_counted_as_new_evidence(shared):
     def alarms(seed):
         few, many = noise(150, seed).take(list(range(150)) * 12), noise(1800, seed + 100)
         if shared == "the other text":  # its words recur in the texts that were written about it
-            echo = [f"{a.split()[0]} {b}" for a, b in zip(few.text_a, many.text_a, strict=True)]
+            echo = [f"{a} {i}" for i, a in enumerate(few.text_a)]
             return [w for w in found_words(replace(few, text_b=echo), 50) if "word-b" in w.name]
         return found_words(few if shared == "the row" else replace(few, text_b=many.text_a))
 
@@ -173,8 +173,9 @@ def test_a_model_that_reads_one_word_is_caught_with_that_word_alone():
     )
     figures = [bird[key] for key in ("points_right", "points_wrong", "insert", "delete")]
     assert [(r["rows"], r["rate"]) for r in figures] == [(50, 1), (30, 0), (50, 1), (50, 1)]
-    assert bird["taken"] and not fish["taken"]
+    assert bird["taken_by"] == ["accuracy", "flips"] and "flips" not in fish["taken_by"]
     assert fish["insert"]["rate"] == bird["neutral"]["insert"]["rate"] == 0
+    assert bird["insert"]["replaces"] == []
     assert len(asked) <= 6 * 50 * 2 + 4 * 50  # however large dev is
 
 
@@ -186,10 +187,9 @@ def test_a_run_trained_with_a_planted_word_flips_with_it_and_its_command_runs(co
     assert status == 0 and sum(":" in s["name"] for s in shortcuts) == 3
     assert {first["name"], second["name"]} == {"word-b:violin", "word-b:tiger"}
     for model in (first["model"], second["model"]):
-        assert model["taken"] and model["points_right"]["low"] > model["points_wrong"]["high"]
-        assert max(model["neutral"][act]["rate"] for act in ("insert", "delete")) < 0.05
-    # Every row has one of the two words, so a model may lean on just one.
-    assert max(s["model"]["insert"]["rate"] for s in (first, second)) > 0.5
+        assert model["taken_by"] == ["accuracy", "flips"]
+        assert model["insert"]["rate"] > 0.6 and model["neutral"]["insert"]["rate"] < 0.05
+    assert first["model"]["insert"]["replaces"] == [second["name"]]
     assert "--repair 'a run'" in first["command"]
     assert command(train_command, *shlex.split(first["command"])[3:], "--steps", 2)[0] == 0
 

@@ -43,12 +43,19 @@ def probe(
     def accuracy(pairs: Pairs) -> dict[str, Any]:
         return rate(list(map(str.__eq__, said(pairs), pairs.labels)))
 
-    def flips(name: str) -> dict[str, Any]:
-        has, figures = named.strata(name, dev) == 1, {}
-        for act, before in (("insert", some(~has)), ("delete", some(has))):
-            after = named.set_word(name, before, [act == "insert"] * len(before))
-            figures[act] = rate(list(map(str.__ne__, said(before), said(after))))
-        return figures
+    def flipped(before: Pairs, *settings: tuple[str, bool]) -> dict[str, Any]:
+        after = before
+        for name, present in settings:
+            after = named.set_word(name, after, [present] * len(after))
+        return rate(list(map(str.__ne__, said(before), said(after))))
+
+    def flips(name: str, rivals: list[str]) -> dict[str, Any]:
+        has = named.strata(name, dev) == 1
+        insert = flipped(some(~has), *((rival, False) for rival in rivals), (name, True))
+        return {
+            "insert": insert | {"replaces": rivals},
+            "delete": flipped(some(has), (name, False)),
+        }
 
     neutral: dict[str, dict[str, Any]] = {}
     for finding in found:
@@ -56,15 +63,27 @@ def probe(
         points = text_points(name, train, dev, classes) if points is None else points
         right, wrong = some(points == labels), some((points != labels) & (points >= 0))
         entry: dict[str, Any] = {"points_right": accuracy(right), "points_wrong": accuracy(wrong)}
-        entry["taken"] = entry["points_right"]["low"] > entry["points_wrong"]["high"]
+        shown = {"accuracy": entry["points_right"]["low"] > entry["points_wrong"]["high"]}
         if named.word_of(name):
             if (kind := name.partition(":")[0]) not in neutral:
                 control = neutral_word(kind, train)
-                neutral[kind] = {"name": control} | flips(control)
-            entry |= flips(name) | {"neutral": neutral[kind]}
+                neutral[kind] = {"name": control} | flips(control, [])
+            entry |= flips(name, _rivals(name, found)) | {"neutral": neutral[kind]}
             acts = ("insert", "delete")
-            entry["taken"] = any(entry[act]["low"] > neutral[kind][act]["high"] for act in acts)
-        yield entry
+            shown["flips"] = any(entry[act]["low"] > neutral[kind][act]["high"] for act in acts)
+        yield entry | {"taken_by": [test for test in shown if shown[test]]}
+
+
+def _rivals(name: str, found: list[Finding]) -> list[str]:
+    """The words that stand in this one's place wherever it is absent, as planted words do.
+
+    They are values of one variable, so to set it to this word is to take them out.
+    """
+    has = {f.figures["name"]: f.points >= 0 for f in found if f.points is not None}
+    own, kind = has[name], name.partition(":")[0] + ":"
+    rivals = [k for k in has if k.startswith(kind) and (has[k] & own).sum() < has[k].sum() / 50]
+    covered = torch.stack([own, *(has[k] for k in rivals)]).any(0)
+    return rivals if (~covered).sum() <= (~own).sum() / 10 else []
 
 
 def rate(outcomes: Sequence[bool]) -> dict[str, Any]:

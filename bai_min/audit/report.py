@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..data import Pairs
-from ..output.plots import PALETTE, panels
+from ..output.plots import PALETTE, legend_below, panels, plain
 from ..output.tables import percent, printable, table
 from ..shortcuts.named import STRATA
 
@@ -17,12 +17,14 @@ CAUTION = (
 _STYLE = f"""
 body {{ font: 16px/1.45 system-ui, sans-serif; max-width: 62em; margin: auto; padding: 1em }}
 h2 {{ border-top: 1px solid #ccc; padding-top: 1em; margin-top: 1.5em }}
-h1, h2, p, pre, .rows td, .bars td {{ overflow-wrap: anywhere }}
+h1, h2, p, pre, strong, .bars td {{ overflow-wrap: anywhere }}
 pre {{ background: #f3f3f3; padding: .7em; white-space: pre-wrap }}
+blockquote {{ margin: .7em 0; padding-left: .8em; border-left: 3px solid #ccc; font-size: .9em }}
+blockquote p {{ margin: .15em 0 }}
 img {{ max-width: 100% }} div {{ overflow-x: auto; margin: 1em 0 }}
 table {{ border-collapse: collapse; width: 100%; font-size: .9em }}
 th, td {{ text-align: left; padding: .3em .6em; border-bottom: 1px solid #e5e5e5 }}
-.wide td, .rows td:first-child, .bars td + td {{ white-space: nowrap }}
+.wide td, .bars td + td {{ white-space: nowrap }}
 .bars td:first-child {{ width: 30% }} .bars td:last-child {{ width: 45% }}
 .bars i {{ display: block; height: 1em; background: {PALETTE[0]} }}
 """
@@ -40,20 +42,21 @@ def _summary(audit: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]:
         data[-1] += [f"{percent(s['explained'])}%", _also(s, 26)]
         if m := s.get("model"):
             rates = [m.get(key) for key in ("points_right", "points_wrong", "insert", "delete")]
-            taken = "yes" if m["taken"] else "not shown"
+            taken = ", ".join(m["taken_by"]) or "not shown"
             model.append([name, *map(_rate, rates), taken])
     controls = [s.get("model", {}).get("neutral") for s in audit["shortcuts"]]
     for name, m in {m["name"]: m for m in controls if m}.items():
         model.append([f"neutral {name[:40]}", "", "", _rate(m["insert"]), _rate(m["delete"]), ""])
     headers = (
         "shortcut|goes with|rows|label's share|odds|held out|explains|also",
-        "shortcut|accuracy if it is right|if it is wrong|flips if inserted|if deleted|taken",
+        "shortcut|accuracy if it is right|if it is wrong|flips if inserted|if deleted|taken, by",
     )
     return [(h.split("|"), rows) for h, rows in zip(headers, (data, model), strict=True) if rows]
 
 
 def _also(shortcut: dict[str, Any], letters: int) -> str:
-    text = ", ".join(dict.fromkeys(name.partition(":")[2] for name in shortcut["also"]))
+    names = [shortcut["name"], *shortcut["also"]]  # a pair's two texts may give a word twice
+    text = ", ".join([*dict.fromkeys(name.partition(":")[2] for name in names)][1:])
     return text if len(text) <= letters else text[: letters + 1].rpartition(",")[0]
 
 
@@ -68,7 +71,7 @@ def _remarks(audit: dict[str, Any]) -> list[str]:
         f"Counted on {audit['rows']['train']:,} rows, and checked on {audit['rows']['dev']:,}."
     ]
     if audit["model"] and audit["shortcuts"]:
-        lines[0] += f" The model is {audit['model']}; brackets hold 95% intervals."
+        lines[0] += f" Model: {audit['model']}. Brackets hold 95% intervals."
     if audit["not_found"]:
         lines.append(f"Tested, and too weak to name: {', '.join(audit['not_found'])}.")
     none = "No shortcut was found. One that is not a word, or is in few rows, can be missed."
@@ -100,18 +103,20 @@ def _table(kind: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> _
 
 
 def _picture(shortcuts: list[dict[str, Any]]) -> _Html:
-    """Numbers stand for the names, which may be in a script that matplotlib's font lacks."""
-    figure, (ax,) = panels(width=5.5, height=3.4)
-    for i, s in enumerate(shortcuts, 1):
-        place, is_word = (s["rows"], s["odds_ratio"]), ":" in s["name"]
-        ax.plot(*place, "o" if is_word else "s", color=PALETTE[not is_word])
-        ax.annotate(str(i), place, (4, 4), textcoords="offset points")
-    ax.set(xscale="log", yscale="log", xlabel="rows", ylabel="the label's odds, times")
-    ax.set_title("Words (circles) and other shortcuts (squares), by number", fontsize=10)
-    ax.margins(0.1)
+    figure, (ax,) = panels(width=5.5, height=1.2 + 0.25 * len(shortcuts))
+    before, after = ([100 * s[key] for s in shortcuts] for key in ("prior", "share"))
+    places = range(0, -len(shortcuts), -1)
+    ax.hlines(places, before, after, "#bbbbbb")
+    ax.plot(before, places, "|", color="black", label="in all rows")
+    ax.plot(after, places, "o", color=PALETTE[0], label="in rows with the shortcut")
+    # Numbers alone stand for names in a script that matplotlib's font may lack.
+    names = [f"{i}. {s['name'] * s['name'].isascii()}" for i, s in enumerate(shortcuts, 1)]
+    ax.set_yticks(places, map(plain, names))
+    ax.set(xlim=(0, 102), xlabel="share of the label that it goes with (%)")
+    legend_below(figure, ax)
     figure.set_dpi(180)
     source = f"data:image/png;base64,{base64.b64encode(figure._repr_png_()).decode()}"
-    return _Html(f'<img width="560" alt="Odds against rows, as in the table" src="{source}">')
+    return _Html(f'<img width="560" alt="The shares of the first table" src="{source}">')
 
 
 def _section(i: int, s: dict[str, Any], examples: Pairs) -> list[str]:
@@ -121,14 +126,16 @@ def _section(i: int, s: dict[str, Any], examples: Pairs) -> list[str]:
         share = s["strata"][title][s["label"]] / sizes[title]
         bar = _tag(f'i style="width: {share:.1%}"')
         bars.append([title, f"{sizes[title]:,}", f"{share:.0%}", bar])
-    rows = [
-        [y[:30], *(t[:300] + "…" * (len(t) > 300) for t in (a, b))] for a, b, y in examples.rows()
-    ]
+    quotes = []
+    for *texts, label in examples.rows():
+        lines = [_tag('p dir="auto"', text[:300] + "…" * (len(text) > 300)) for text in texts]
+        quotes.append(_tag("blockquote", _tag("strong", label), *lines))
     return [
         _tag("h2", f"{i}. {s['name']} goes with {s['label']}"),
         _tag("p", f"With it go: {_also(s, 150)}." if s["also"] else ""),
         _table("bars", ["", "rows", "share", f"of the label {s['label'][:30]}"], bars),
-        _table("rows", ["label", f"examples ({s['where'][:30]})", ""], rows),
+        _tag("p", f"Examples ({s['where']}):"),
+        *quotes,
         _tag("p", "If this should not decide the label, remove it:"),
         _tag("pre", s["command"]),
     ]
@@ -145,7 +152,7 @@ def as_html(audit: dict[str, Any], examples: Sequence[Pairs]) -> str:
     )
     for (header, rows), key in zip(_summary(audit), keys, strict=False):
         body += [_table("wide", header, rows), _tag("p", _tag("small", key))]
-    body += [_picture(shortcuts)] if shortcuts else []
+    body += [_picture(shortcuts[:30])] if shortcuts else []
     for i, (shortcut, pairs) in enumerate(zip(shortcuts, examples, strict=True), 1):
         body += _section(i, shortcut, pairs)
     meta = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
