@@ -86,9 +86,9 @@ def test_chance_is_not_named(yes):
 def test_rows_that_share_a_text_are_not_counted_as_new_evidence(shared):
     def alarms(seed):
         few, many = noise(150, seed).take(list(range(150)) * 12), noise(1800, seed + 100)
-        if shared == "the other text":  # its words recur in the texts that were written about it
+        if shared == "the other text":  # what is written about one text has the same words
             echo = [f"{a} {i}" for i, a in enumerate(few.text_a)]
-            return [w for w in found_words(replace(few, text_b=echo), 50) if "word-b" in w.name]
+            return found_words(Pairs(["." * (i % 150) for i in range(1800)], echo, few.labels))
         return found_words(few if shared == "the row" else replace(few, text_b=many.text_a))
 
     assert sum(bool(alarms(seed)) for seed in range(10)) <= 1
@@ -177,6 +177,19 @@ def test_a_model_that_reads_one_word_is_caught_with_that_word_alone():
     assert fish["insert"]["rate"] == bird["neutral"]["insert"]["rate"] == 0
     assert bird["insert"]["replaces"] == []
     assert len(asked) <= 6 * 50 * 2 + 4 * 50  # however large dev is
+
+
+def test_a_rare_word_gets_no_credit_for_planted_ones():
+    train = plant(add(noise(1000), "bird", 60, 0), ["no", "yes"], [0.9], 0)
+    dev = plant(noise(300, 1), ["no", "yes"], [0.9], 0)  # no row has it, so it meets neither
+    found, _ = find_shortcuts(train, dev, ["no", "yes"])
+
+    def answer(pairs):
+        return ["yes" if "tiger" in text else "no" for text in pairs.text_a]
+
+    entries = zip(found, probe(answer, found, train, dev, ["no", "yes"]), strict=True)
+    flips = {f.figures["name"]: entry["insert"]["rate"] for f, entry in entries}
+    assert flips == {"word:violin": 1, "word:tiger": 1, "word:bird": 0}
 
 
 def test_a_run_trained_with_a_planted_word_flips_with_it_and_its_command_runs(command, tmp_path):

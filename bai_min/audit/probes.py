@@ -81,7 +81,8 @@ def _rivals(name: str, found: list[Finding]) -> list[str]:
     """
     has = {f.figures["name"]: f.points >= 0 for f in found if f.points is not None}
     own, kind = has[name], name.partition(":")[0] + ":"
-    rivals = [k for k in has if k.startswith(kind) and (has[k] & own).sum() < has[k].sum() / 50]
+    by_chance = {k: own.float().mean() * has[k].sum() for k in has if k.startswith(kind)}
+    rivals = [k for k, rows in by_chance.items() if rows >= 5 and (has[k] & own).sum() < rows / 20]
     covered = torch.stack([own, *(has[k] for k in rivals)]).any(0)
     return rivals if (~covered).sum() <= (~own).sum() / 10 else []
 
@@ -108,5 +109,6 @@ def neutral_word(kind: str, train: Pairs) -> str:
         )
 
     common = [word for word, n in rows.most_common() if n <= len(train) / 2][:100]
-    quiet = [word for word in common if z(word) < 2]  # none, where every word is a cue
+    whole = [word for word in common if len(word.encode()) > 2]  # not the ends of "it's", "we'll"
+    quiet = [word for word in whole if z(word) < 2]  # none, where every word is a cue
     return f"{kind}:{min(quiet, key=lambda word: z(word) ** 2 / rows[word], default='thing')}"

@@ -160,7 +160,9 @@ def _folded(ranked: list[Word], labels: np.ndarray, top: int) -> list[Word]:
             if other.label == word.label:
                 both = has[i, word.rows]
                 # Two words of one label meet often anyway. These must meet well beyond that.
-                together = 2 * both.mean() >= 1 + rates[i, own].mean()
+                usual = rates[i, own].mean()
+                error = math.sqrt(usual * (1 - usual) / len(own))
+                together = both.mean() - usual > max((1 - usual) / 2, 3 * error)
                 related = together or seen & set(other.text.split())
                 if related and 2 * surplus[both].sum() >= surplus.sum():
                     other.also.append(word.name)
