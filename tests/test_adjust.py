@@ -60,6 +60,22 @@ def test_setting_a_word_leaves_other_words_alone():
     assert named.strata("word:did not", swapped).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(
+    "word, text, left",
+    [
+        ("不是", "这不是好的", "这好的"),
+        ("नहीं", "यह नहीं है", "यह है"),
+        ("café", "CAFE\u0301 cafe", "cafe"),
+    ],
+)
+def test_a_word_is_set_in_any_script(word, text, left):
+    name, pairs = f"word:{word}", Pairs([text] * 20, None, ["x"] * 20)
+    assert set(named.set_word(name, pairs, [False] * 20).text_a) == {left}
+    put_back = named.set_word(name, pairs, [True] * 20)
+    assert named.strata(name, put_back).all() and len(set(put_back.text_a)) > 1
+    assert {len(again) for again in put_back.text_a} == {len(left) + len(word) + (" " in text)}
+
+
 def test_visits_are_as_wanted_until_a_row_would_be_seen_too_often():
     wanted, labels = torch.tensor([[1.0, 9.0]] * 10), torch.tensor([0] * 9 + [1])
     for total, visits in {3.6: [0.2, 1.8], 7.5: [0.5, 3], 30: [3, 3], 50: [5, 5]}.items():

@@ -57,6 +57,7 @@ class Progress:
         if not sys.stderr.isatty():
             line = "{desc}: {n:,} of {total:,}, {remaining} left"
             how = dict(delay=30, mininterval=30, maxinterval=60, bar_format=line, file=self)
+        how |= dict(position=0)  # a nested bar would move the cursor, even in a log
         self.bar = tqdm(None, name, total, leave=False, initial=done, disable=not _speaks(), **how)
 
     def update(self, done: int) -> None:

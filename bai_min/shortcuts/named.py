@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import InputError, Pairs
-from .overlap import overlaps, words
+from .overlap import cut_at_words, overlaps, words
 
 OF_PAIRS = ("overlap", "length", "text-a", "text-b")  # none of these should decide a pair's label
 STRATA = ("overlap", "length", "group")
@@ -160,11 +160,23 @@ def is_found(log_p: Tensor, labels: Tensor) -> bool:
 def set_word(name: str, pairs: Pairs, present: Sequence[bool], seed: int = 0) -> Pairs:
     """do(word): delete it from every row, then put it in a random place where `present` says."""
     column, word = word_of(name) or ("", "")
-    pattern = re.compile(r"(?<!\w)" + r"\W+".join(map(re.escape, word.split())) + r"(?!\w) ?", re.I)
+    space = "" if words(word.replace(" ", "") * 2) == words(word) * 2 else " "  # as its script has
     rng, texts = random.Random(f"{seed} {name}"), []
     for text, wanted in zip(getattr(pairs, column), present, strict=True):
-        parts = pattern.sub("", text).split(" ")
+        text = _without(text, word.split())
         if wanted:
-            parts.insert(rng.randint(0, len(parts)), word)
-        texts.append(" ".join(parts).strip())
+            parts = text.split(" ") if space else cut_at_words(text)
+            parts.insert(rng.randint(0, len(parts)), word.replace(" ", space))
+            text = space.join(parts)
+        texts.append(text.strip())
     return replace(pairs, **{column: texts})  # type: ignore[arg-type]
+
+
+def _without(text: str, phrase: list[str]) -> str:
+    found = words(text)
+    for i in range(len(found)):
+        if found[i : i + len(phrase)] == phrase:
+            pieces = cut_at_words(text)
+            before, after = pieces[: 2 * i + 1], pieces[2 * (i + len(phrase)) :]
+            return _without("".join(before) + "".join(after).removeprefix(" "), phrase)
+    return text

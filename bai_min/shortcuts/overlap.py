@@ -26,9 +26,17 @@ def words(text: str) -> list[str]:
     """A text's words, in lower case. In a script without spaces, each character counts as one."""
     if text.isascii():  # the same words, sooner
         return re.findall(r"\w+", text.lower())
+    return _word_pattern().findall(_composed(text.lower()))
+
+
+def cut_at_words(text: str) -> list[str]:
+    """The text in pieces: its words at the odd places, and what lies around them at the even."""
+    return re.split(f"({_word_pattern().pattern})", _composed(text))
+
+
+def _composed(text: str) -> str:
     # A joiner changes the shapes of letters, within a word.
-    text = text.lower().replace("\u200c", "").replace("\u200d", "")
-    return _word_pattern().findall(unicodedata.normalize("NFC", text))
+    return unicodedata.normalize("NFC", text.replace("\u200c", "").replace("\u200d", ""))
 
 
 def overlap(text_a: str, text_b: str) -> float:
