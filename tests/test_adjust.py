@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import pytest
 import torch
@@ -74,6 +75,18 @@ def test_a_word_is_set_in_any_script(word, text, left):
     put_back = named.set_word(name, pairs, [True] * 20)
     assert named.strata(name, put_back).all() and len(set(put_back.text_a)) > 1
     assert {len(again) for again in put_back.text_a} == {len(left) + len(word) + (" " in text)}
+
+
+def test_a_word_is_put_back_as_the_rows_spell_it():
+    pairs = Pairs(["Don't go", "I DON'T", "stay"] * 9, None, ["x"] * 27)
+    texts = named.set_word("word:don't", pairs, [True] * 27).text_a
+    assert {word for text in texts for word in text.split()} == {
+        "Don't",
+        "DON'T",
+        "go",
+        "I",
+        "stay",
+    }
 
 
 def test_visits_are_as_wanted_until_a_row_would_be_seen_too_often():
@@ -208,3 +221,30 @@ def test_what_cannot_be_repaired(given, tiny_bert, splits):
 def test_a_trained_head_is_not_replaced_in_silence(given, splits, capsys):
     Run(Options(model=given[0]), splits)
     assert "--repair keeps it" in capsys.readouterr().err
+
+
+def test_a_repair_of_a_run_knows_its_weights_and_outlives_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows, quick = reviews(200, 0), dict(model="toy", method="naive", epochs=1)
+    fit(rows, **quick, seed=1, out="first")
+    how = dict(repair="first", method="adjust", shortcut="word:bird", epochs=1, out="second")
+    result = fit(rows, **how)
+    assert "use its --seed 1" in capsys.readouterr().err  # the first one trained on this dev
+    assert (tmp_path / "second/losses.csv").read_text("utf-8").count("adjust") == 6
+    shutil.rmtree("first")
+    assert open_run("second").predict(rows.text_a) == result.predict(rows.text_a)
+    fit(rows, **quick, seed=2, out="first")
+    with pytest.raises(InputError, match="--repair changed"):
+        fit(rows, **how)
+
+
+def test_a_repair_is_compared_with_a_model_that_does_not_name_its_classes(
+    tiny_bert, splits, tmp_path, command
+):
+    AutoModelForSequenceClassification.from_pretrained(tiny_bert).save_pretrained("given")
+    AutoTokenizer.from_pretrained(tiny_bert).save_pretrained("given")
+    how = dict(method="naive", model_labels=toy.CLASSES[::-1], max_train=50, max_eval=50)
+    fit(repair="given", **how, out="run")
+    flags = ["--against", "given", "--model-labels", *toy.CLASSES[::-1], "--json"]
+    found = json.loads(command(evaluate_command, "run", *flags)[1])
+    assert found["verdict"]["changes"]["given"]["dev"] == {"value": 0, "low": 0, "high": 0}

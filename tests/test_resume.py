@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.commands.train import main as train_command
 from bai_min.experiments.command import main as experiments_command
 from bai_min.run import folder as store
+from bai_min.run.classifier import Classifier
 
 QUICK = dict(model="toy", epochs=1, batch_size=64, stratify_steps=5, checkpoint_every=0)
 FLAGS = "--max-train 200 --max-eval 50 --epochs 1 --stratify-steps 5 --out run".split()
@@ -226,6 +228,20 @@ def test_changed_data(splits, tmp_path, no_plots):
     with pytest.raises(InputError, match="dev changed"):
         fit(splits | {"dev": splits["dev"].take(range(149))}, **QUICK, out=tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_changed_groups_and_a_damaged_naive_model(splits, tmp_path, no_plots):
+    def grouped(column):
+        return {k: replace(v, extra={"group": v.extra[column]}) for k, v in splits.items()}
+
+    fit(grouped("genre"), **QUICK, max_length=200, out=tmp_path)
+    with pytest.raises(InputError, match="changed"):
+        fit(grouped("shortcut"), **QUICK, max_length=200, out=tmp_path)
+    assert Classifier(tmp_path / "naive").max_length == 200
+    weights = tmp_path / "naive/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(InputError, match="is damaged"):
+        Classifier(tmp_path / "naive")
 
 
 def test_every_format_has_a_stored_run():

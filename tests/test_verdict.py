@@ -84,6 +84,13 @@ def test_the_advice(labelled, naive, moved, ours, advice):
     assert advice in str(judged(labelled, naive=naive, moved_threshold=moved, bai=ours))
 
 
+def test_one_row_of_a_group_proves_nothing(labelled):
+    gold = ["x", "y"] * 100
+    dev = replace(labelled(*gold), extra={"group": ["rare"] + ["usual"] * 199})
+    found = verdict({"naive": {"dev": ["y", *gold[1:]]}, "bai": {"dev": gold}}, {"dev": dev})
+    assert "Keep the naive model" in found["text"] and "too small" in found["warnings"][0]
+
+
 def test_without_a_naive_model_the_rival_is_the_majority(labelled):
     found = judged(labelled, jtt=(0.9, 0.5))
     assert "Against the majority class, jtt scores +40.0" in found["text"]

@@ -46,7 +46,7 @@ def probe(
     def flipped(before: Pairs, *settings: tuple[str, bool]) -> dict[str, Any]:
         after = before
         for name, present in settings:
-            after = named.set_word(name, after, [present] * len(after))
+            after = named.set_word(name, after, [present] * len(after), like=dev)
         return rate(list(map(str.__ne__, said(before), said(after))))
 
     def flips(name: str, rivals: list[str]) -> dict[str, Any]:

@@ -60,14 +60,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     _check_overwrite(args.save_predictions, "pairID,gold_label")
     _check_overwrite(args.save_rows, "(id,)?text_a,(text_b,)?(label,)?prediction,p_.*")
 
-    def classifier(name: str, wanted: Sequence[str], stated: Sequence[str]) -> Classifier:
-        return Classifier(name, wanted, stated, o.device, given.get("max_length"))
+    def classifier(name: str) -> Classifier:
+        stated, length = given.get("model_labels", ()), given.get("max_length")
+        return Classifier(name, classes, stated, o.device, length, bool(args.against))
 
-    stated, classes, metrics = given.get("model_labels", ()), list(task_classes(o)), {}
+    classes, metrics = list(task_classes(o)), {}
     if args.scored:
-        model = classifier(args.scored, classes, stated)
+        model = classifier(args.scored)
         classes, metrics = model.classes, model.metrics
-    rival = classifier(args.against, classes, ()) if args.against else None
+    rival = classifier(args.against) if args.against else None
     if rival and sorted(rival.classes) != sorted(classes):
         raise InputError(f"{args.against} and {args.scored} differ in their number of classes.")
 
@@ -104,6 +105,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         scores = each(score, {"model": logits}, classes, splits)
         print(json.dumps(scores["model"], indent=1) if args.json else score_table(scores))
         return
+    if o.train and not o.dev and "dev" in splits:
+        rival.check_unseen(splits["dev"])
     same = args.against == args.scored  # two rows need two names
     order = [rival.classes.index(name) for name in classes]
     theirs = {k: rival.logits(v, k, 2 * o.batch_size)[:, order] for k, v in splits.items()}

@@ -125,8 +125,10 @@ def _compare(
             raise InputError(f"{name} has no row {min(unknown)!r}. It has: {'; '.join(rows)}.")
         rows = {row: rows[row] for row in rows if row in ("naive", "ceiling", *args.rows)}
 
+    added = []
     if hasattr(args, "method"):  # one more row, which alone takes adjust's options
-        rows = rows | {args.method: {k: getattr(args, k) for k in _OF_A_ROW if hasattr(args, k)}}
+        added.append({k: getattr(args, k) for k in _OF_A_ROW if hasattr(args, k)})
+        rows = rows | {args.method: added[0]}
 
     seeds = list(range(base.seed, base.seed + args.seeds))
     plan = [(row, _seeded(given | rows[row], s)) for s in seeds for row in rows]
@@ -153,7 +155,7 @@ def _compare(
     }
     text = over_seeds.markdown(title, results, published, cost=name == "shortcuts")
     tex = latex(*over_seeds.tabulated(title, results, published, cost=name == "shortcuts"))
-    stem = _stem(folder, name, base, seeds, list(rows), second)
+    stem = _stem(folder, name, base, seeds, list(rows), second, *added)
     figure = over_seeds.figure(results, published, curve=name == "figure4")
     _write(stem, text + "\n", {"experiment": name, "seeds": seeds, "rows": results}, figure)
     write_text(stem.with_suffix(".tex"), tex + "\n")

@@ -204,7 +204,9 @@ def open_store(folder: Path, options: Options, data: dict[str, Any]) -> Iterator
                 f"{folder} holds a run with another configuration ({'; '.join(changes)}). "
                 "Repeat its options to resume it, or choose another --out."
             )
-        if changed := [k for k in stored["data"] | data if stored["data"].get(k) != data.get(k)]:
+        then = stored["data"]  # an older run knows less of its data
+        same = [k for k in then if k in data and then[k].items() <= data[k].items()]
+        if changed := [k for k in then | data if k not in same]:
             raise InputError(
                 f"{folder} holds a run on other data: {', '.join(changed)} changed. "
                 "Restore the data to resume it, or choose another --out."

@@ -23,7 +23,7 @@ from ..train import BasicRun, Loss, Stage
 from .classifier import Classifier
 from .devices import by_first, my_share, parallel, pick_device, seed_step
 from .encoders import is_fine_tuned, is_toy, load_encoder, load_for_repair, load_tokenizer
-from .folder import Store, digest, read_json, read_partitions
+from .folder import Store, digest, file_digest, read_json, read_partitions
 from .options import MAX_ENVS, Options
 from .passes import one_pass
 from .precision import autocast, half_type, loss_scale, unscaling
@@ -59,15 +59,21 @@ class Run(BasicRun):
             self.classes = self.exported_classes = class_names(o, splits["train"])
         _need_two_classes(splits["train"])
         self.splits = prepare(splits, self.classes, o)
+        if o.repair and "dev" not in splits:
+            given.check_unseen(self.splits["dev"])
         if o.stratifier == "domain":
             self.splits["train"] = with_genre(self.splits["train"])
         self.labels = label_ids(self.splits["train"], self.classes)
         self._check()
         self.tokens = {k: Tokens(v, self.tokenizer, o.max_length) for k, v in self.splits.items()}
-        self.data = {k: {"rows": len(v), "sha256": v.sha256()} for k, v in self.splits.items()}
+        self.data: dict[str, dict[str, Any]] = {
+            k: {"rows": len(v), "sha256": v.sha256()} for k, v in self.splits.items()
+        }
         for name, pairs in self.splits.items():
-            if "group" in pairs.extra and o.group:
+            if "group" in pairs.extra:
                 self.data[name]["groups"] = digest(pairs.extra["group"])
+        if o.repair and (weights := sorted(Path(o.model).glob("*.safetensors"))):
+            self.data["--repair"] = {"sha256": digest(*map(file_digest, weights))}
         self._introduce()
         self._start()
 
@@ -79,7 +85,7 @@ class Run(BasicRun):
         self.logits: dict[str, dict[str, Tensor]] = {}
         self.losses: dict[str, dict[int, float]] = {}
         self._last: WeakKeyDictionary[Model, dict[str, Tensor] | None] = WeakKeyDictionary()
-        self._rows_trained = self._rows_passed = 0
+        self.work = 0.0  # training rows through the encoder; a pass without gradients counts 1/3
         self.borrowed = by_first(self._borrow) if self.options.partitions else {}
 
     def fork(
@@ -94,11 +100,6 @@ class Run(BasicRun):
         run._check()
         run._start(store, cost)
         return run
-
-    @property
-    def work(self) -> float:
-        """Training rows through the encoder so far. A pass without gradients counts a third."""
-        return self._rows_trained + self._rows_passed / 3
 
     @property
     def ood(self) -> str | None:
@@ -155,7 +156,7 @@ class Run(BasicRun):
         watcher.finish()
         self._last[stage.model] = watcher.state.get("last")
         if list(stage.model.encoder.parameters()):
-            self._rows_trained += stage.steps * self.options.batch_size
+            self.work += stage.steps * self.options.batch_size
 
     def _announce(self, seconds_a_step: float) -> None:
         total, advice = self.naive_rows / self.options.batch_size * seconds_a_step, ""
@@ -193,7 +194,7 @@ class Run(BasicRun):
 
     def predict(self, module: nn.Module, rows: Tensor) -> Tensor:
         """The module's outputs for a few training rows."""
-        self._rows_passed += len(rows)
+        self.work += len(rows) / 3
         inputs = self.tokens["train"]
         return one_pass(module, inputs, self.scoring_batch, "rows", rows=rows, half=self.half)
 
@@ -205,7 +206,7 @@ class Run(BasicRun):
         Only the training rows go in mixed precision: scores are those of the exported model.
         """
         kind = "logits" if isinstance(module, Model) else "features"
-        self._rows_passed += len(self.labels) * (split == "train")
+        self.work += len(self.labels) / 3 * (split == "train")
         return one_pass(
             module,
             inputs or self.tokens[split],
@@ -254,7 +255,8 @@ class Run(BasicRun):
     def _borrow(self) -> dict[int, Tensor]:
         folder = Path(self.options.partitions or "")
         partitions = read_partitions(folder)
-        if read_json(folder / "run.json", "data")["data"].get("train") != self.data["train"]:
+        theirs = read_json(folder / "run.json", "data")["data"].get("train", {})
+        if theirs.get("sha256") != self.data["train"]["sha256"]:
             raise InputError(
                 f"The partitions in {folder} are of other training rows. Use that run's data, "
                 "--seed, --max-train and --plant, or leave out --partitions."

@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin
 
 from ..data import InputError
@@ -84,10 +85,13 @@ class Options(Hyperparameters, FileOptions):
         if not self.train:
             self.task = self.task or "toy"
         if self.repair:
-            if self.model not in (None, model := model_of(self.repair)):
+            if self.model is None:
+                self.model = model_of(self.repair)
+            elif Path(self.model) not in (Path(self.repair), Path(self.repair, "model")):
                 raise InputError("--repair names the model to start from. Leave out --model.")
-            self.model, self.lr = model, self.lr or repair_rate(model)
-            self.steps = REPAIR_STEPS if self.steps is None else self.steps
+            self.lr = self.lr or repair_rate(self.model)
+            if self.steps is None and self.epochs is None:
+                self.steps = REPAIR_STEPS
         for name, value in self._preset().items():
             if getattr(self, name) is self.__dataclass_fields__[name].default is _FROM_PRESET:
                 setattr(self, name, value)

@@ -66,7 +66,7 @@ def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) 
     }
     if o.group:
         splits = {name: with_groups(pairs, o.group, name) for name, pairs in splits.items()}
-        if splits and not any("group" in pairs.extra for pairs in splits.values()):
+        if "train" in splits and not any("group" in pairs.extra for pairs in splits.values()):
             raise InputError(f"No split has the column {o.group!r}, which --group names.")
     if o.plant and "dev" in splits:
         chance = [1 / len(classes)] * len(o.plant)

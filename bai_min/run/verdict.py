@@ -85,7 +85,7 @@ def verdict(
         for rival, found in against.items()
     ]
 
-    useless, warnings = _not_above(said, majority, splits), []
+    useless, unsure, warnings = _not_above(said, majority, splits), [], []
     for split, answers in said.items():
         (answer, times), sizes = Counter(answers).most_common(1)[0], Counter(splits[split].labels)
         if len(answers) - times < 0.02 * (len(answers) - sizes[answer]):  # of the others' due
@@ -95,6 +95,13 @@ def verdict(
         if len(answers) < _FEW_ROWS or few < _FEW_OF_A_CLASS:
             size = f"{few} of {rare!r}, and {len(answers):,} in all"
             warnings.append(f"{split} is too small to judge by: of rows it has {size}.")
+        groups = splits[split].extra.get("group", ())
+        cell = min(Counter(zip(groups, splits[split].labels, strict=False)).values(), default=None)
+        if cell and cell < _FEW_OF_A_CLASS:  # the bootstrap cannot vary what it has not seen
+            warnings.append(
+                f"{split}'s worst group is too small to judge by: a group × label has only {cell}."
+            )
+            unsure.append(f"{split}'s worst group")
     if useless:
         warnings.append(f"{name} shows no gain on the majority class, on {_listed(useless)}.")
 
@@ -103,7 +110,7 @@ def verdict(
         if all(c.value < 0 for c in from_old) and any(c.high < 0 for c in from_old):
             warnings.append(f"{name} is worse than {called.get(old, old)} on every split.")
         hopeless = len(useless) == len(_not_above(models[old], majority, splits)) == len(said)
-        sentences.append(_advice(name, old, against, useless, hopeless))
+        sentences.append(_advice(name, old, against, useless + unsure, hopeless))
     elif len(useless) == len(said):
         sentences.append("Do not rely on it: nothing here shows that it beats a constant answer.")
     elif name == "naive":

@@ -157,26 +157,34 @@ def is_found(log_p: Tensor, labels: Tensor) -> bool:
     return share >= ENOUGH and z >= 3
 
 
-def set_word(name: str, pairs: Pairs, present: Sequence[bool], seed: int = 0) -> Pairs:
-    """do(word): delete it from every row, then put it in a random place where `present` says."""
+def set_word(
+    name: str, pairs: Pairs, present: Sequence[bool], seed: int = 0, like: Pairs | None = None
+) -> Pairs:
+    """do(word): delete it from every row, then put it in a random place where `present` says.
+
+    It is spelled in the ways of these rows, or of those that it is to be `like`: "Don't".
+    """
     column, word = word_of(name) or ("", "")
     space = "" if words(word.replace(" ", "") * 2) == words(word) * 2 else " "  # as its script has
-    rng, texts = random.Random(f"{seed} {name}"), []
-    for text, wanted in zip(getattr(pairs, column), present, strict=True):
-        text = _without(text, word.split())
+    cut = [_without(text, word.split()) for text in getattr(pairs, column)]
+    models = [_without(text, word.split()) for text in getattr(like, column)] if like else cut
+    spellings = [s for _, found in models for s in found] or [word.replace(" ", space)]
+    place, spelling, texts = random.Random(f"{seed} {name}"), random.Random(seed), []
+    for (text, _), wanted in zip(cut, present, strict=True):
         if wanted:
             parts = text.split(" ") if space else cut_at_words(text)
-            parts.insert(rng.randint(0, len(parts)), word.replace(" ", space))
+            parts.insert(place.randint(0, len(parts)), spelling.choice(spellings))
             text = space.join(parts)
         texts.append(text.strip())
     return replace(pairs, **{column: texts})  # type: ignore[arg-type]
 
 
-def _without(text: str, phrase: list[str]) -> str:
-    found = words(text)
-    for i in range(len(found)):
-        if found[i : i + len(phrase)] == phrase:
-            pieces = cut_at_words(text)
-            before, after = pieces[: 2 * i + 1], pieces[2 * (i + len(phrase)) :]
-            return _without("".join(before) + "".join(after).removeprefix(" "), phrase)
-    return text
+def _without(text: str, phrase: list[str]) -> tuple[str, list[str]]:
+    """The text without these adjacent words, and how it spelled them each time."""
+    spelled = []
+    while f" {' '.join(phrase)} " in f" {' '.join(found := words(text))} ":
+        first = next(i for i in range(len(found)) if found[i : i + len(phrase)] == phrase)
+        pieces, start, end = cut_at_words(text), 2 * first + 1, 2 * (first + len(phrase))
+        spelled.append("".join(pieces[start:end]))
+        text = "".join(pieces[:start]) + "".join(pieces[end:]).removeprefix(" ")
+    return text, spelled
