@@ -87,7 +87,9 @@ def coarse_round(
         nn.init.normal_(heads.weight, std=0.02)
     loss = invariance_loss(run, membership, o.penalty[min(turn, len(o.penalty) - 1)])
     model = Model(nn.Dropout(o.dropout), heads)  # its inputs are the cached features
-    return train(run, f"coarse-{turn}", model, loss, inputs=features, membership=membership).heads
+    name, steps, lr = f"coarse-{turn}", o.coarse_steps, o.coarse_lr
+    train(run, name, model, loss, inputs=features, steps=steps, lr=lr, membership=membership)
+    return heads
 
 
 def cross_entropy(model: Model, batch: Batch) -> Tensor:
@@ -177,7 +179,10 @@ class Hyperparameters:
     device: str = "cpu"
 
     envs: tuple[int, ...] = (5, 2)  # n in the fine round, and in each coarse one
-    penalty: tuple[float, ...] = (100.0,)  # λ in each round; the last one repeats
+    # The paper gives λ = 100 but not Var(W). With ours, 100 would leave the coarse heads no room.
+    penalty: tuple[float, ...] = (100.0, 0.6)  # λ in each round; the last one repeats
+    coarse_steps: int | None = 1000  # or None: as many as the other stages have
+    coarse_lr: float | None = 2e-3  # or None: `lr`, which is made for an encoder, not for heads
     stratify_steps: int = 200  # of Eq. 5
     tries: int = 1  # solve Eq. 5 this often, and keep the best
 

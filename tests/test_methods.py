@@ -10,6 +10,7 @@ from torch import tensor
 from torch.testing import assert_close
 
 from bai_min import METHODS, InputError, Options, Pairs, fit
+from bai_min.evaluate import predict
 from bai_min.methods import WITH_BIAS, baselines, plus
 from bai_min.run import Run
 from bai_min.shortcuts import toy
@@ -95,8 +96,57 @@ def test_every_method_finds_the_only_signal_there_is(method, bias):
     assert result.metrics["scores"][method]["dev"]["auc"] == 1
 
 
-def test_a_known_bias_removes_the_toys_shortcut():
-    assert fit(method="poe", bias="known").metrics["accuracy"]["ood"] > 0.75
+def test_the_known_bias_is_binary_and_balanced():
+    # Copies: 6 of 8 entailments, and 6 of 24 others. Balanced, a copy is entailed 3 times in 4.
+    labels = tensor([1] * 6 + [0] * 6 + [1] * 2 + [0] * 2 + [2] * 16)
+    pairs = Pairs(["a b"] * 32, ["a b"] * 12 + ["c d"] * 20, ["x"] * 32)
+    bias = baselines.overlap_bias(pairs, labels, ["contradiction", "entailment", "neutral"]).exp()
+    assert_close(bias[[0, -1]], tensor([[1, 6, 1], [3, 2, 3]]) / 8, atol=0.01, rtol=0)
+
+
+def trust(method, **options):
+    """The log-odds that a model gives to overlap, where that is all there is, and right 9 to 1."""
+    labels = ["x", "y"] * 450 + ["y", "x"] * 50
+    pairs = Pairs(["a b c d"] * 1000, ["a b", "e f"] * 500, labels)
+    splits = {"train": pairs, "dev": pairs.take(range(2))}
+    result = fit(splits, model="toy", method=method, epochs=3, dropout=0, **options)
+    return float(result.logits["final"]["dev"].diff().diff(dim=0)) / 2
+
+
+def test_naive_training_trusts_a_shortcut_as_far_as_it_is_right():
+    assert trust("naive") == approx(ln(9), abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "method, bias",
+    [(m, "unknown") for m in sorted(set(METHODS) - {"naive", "naive-heads", "bai-plus"})]
+    + [(m, "known") for m in WITH_BIAS],
+)
+def test_every_rival_trusts_it_less(method, bias):
+    share = 0.85 if method == "forgettable" else 0.5  # it only fine-tunes, at a low rate
+    assert trust(method, bias=bias) < share * ln(9)
+
+
+def test_naive_heads_are_as_many_as_bais_and_each_has_learnt_the_task(splits):
+    model = baselines.naive_heads(run := Run(Options(method="naive-heads"), splits))
+    logits = predict(model.encoder, run.tokens["train"]) @ model.heads.weight.mT
+    assert len(logits.unique(dim=0)) == 7
+    assert (logits.argmax(2) == run.labels).float().mean(1).min() > 0.9
+
+
+def test_group_dro_meets_a_rare_group_as_often_as_any(monkeypatch, splits):
+    seen, loss = [], baselines.dro_loss
+    monkeypatch.setattr(baselines, "dro_loss", lambda *a, rate: seen.append(a[1]) or loss(*a, rate))
+    fit(splits, model="toy", method="group-dro")
+    assert torch.cat(seen).bincount().tolist() == approx([200] * 4, abs=15)
+
+
+def test_conf_reg_removes_the_toys_shortcut_given_a_teacher_that_is_right(monkeypatch):
+    def teacher(run, predict_train):
+        run.reference = 4.0 * F.one_hot(run.labels)
+
+    monkeypatch.setattr(baselines, "naive", teacher)
+    assert fit(method="conf-reg", bias="known").metrics["accuracy"]["ood"] > 0.75
 
 
 def test_single_texts_have_no_known_bias():

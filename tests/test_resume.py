@@ -274,16 +274,27 @@ def test_a_stored_run_opens_whole_and_resumes(command, tmp_path, stored):
     assert_close(open_run("stopped").logits, run.logits, atol=1e-3, rtol=0)
 
 
-def test_a_stored_experiment_resumes_and_its_finished_runs_are_not_repeated(command, tmp_path):
+def test_a_stored_run_is_found_under_its_default_name_and_keeps_its_settings(command, tmp_path):
+    shutil.copytree(STORED[0], tmp_path, dirs_exist_ok=True)
+    folder = "runs/train-bai-paper-seed0-c3d70895"  # as the first release named it
+    shutil.copytree("stopped", folder)
+    status, _, err = command(train_command, *Path("flags.txt").read_text("utf-8").split())
+    assert status == 0 and "fine: resuming" in err and "of an earlier release" in err
+    assert open_run(folder).options.penalty == (100,)
+
+
+def test_a_stored_experiment_resumes_and_only_a_changed_method_is_repeated(command, tmp_path):
     shutil.copytree(STORED[0], tmp_path, dirs_exist_ok=True)
     shutil.copytree(STORED[0].with_name("experiments-1"), tmp_path / "x")
-    before = contents(tmp_path / "x/results")
-    flags = Path("flags.txt").read_text(encoding="utf-8").split()
-    assert command(experiments_command, "table2", "--rows", "bai", *flags, "--out", "x")[0] == 0
-    after = contents(tmp_path / "x/results")
-    (new,) = after.keys() - before.keys()
-    assert (
-        before.items() < after.items()
-        and len(list(tmp_path.glob("x/shared/*/checkpoints/fine-*"))) == 1
-    )
-    assert json.loads(after[new])["accuracy"] == open_run("finished").metrics["accuracy"]
+    flags = ["table2", "--rows", "bai", *Path("flags.txt").read_text("utf-8").split(), "--out", "x"]
+    results = []
+    for more in (["--edition", 1], []):
+        before = contents(tmp_path / "x/results")
+        assert command(experiments_command, *flags, *more)[0] == 0
+        after = contents(tmp_path / "x/results")
+        (new,) = after.keys() - before.keys()
+        assert before.items() < after.items()
+        results.append(json.loads(after[new]))
+    assert len(list(tmp_path.glob("x/shared/*/checkpoints/fine-*"))) == 1
+    assert results[0]["accuracy"] == open_run("finished").metrics["accuracy"]
+    assert results[1]["config"]["penalty"] != results[0]["config"]["penalty"]

@@ -3,7 +3,7 @@
 import copy
 import csv
 import json
-import statistics
+import math
 
 import pytest
 import torch
@@ -14,21 +14,42 @@ from transformers import get_linear_schedule_with_warmup
 from bai_min import InputError, Options, Pairs, fit, open_run, stratify, train
 from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.commands.train import main as train_command
+from bai_min.evaluate import score
 from bai_min.run import Run
+from bai_min.shortcuts.toy import make_toy
 
 QUICK = dict(model="toy", epochs=2, stratify_steps=20)
 FLAGS = "--max-train 150 --max-eval 50 --epochs 1 --stratify-steps 20".split()
 
 
 def test_bai_debiases_the_toy_and_random_environments_do_not():
-    naive, bai, random = [], [], []
-    for seed in range(3):
-        metrics = fit(seed=seed).metrics
-        naive.append(metrics["scores"]["naive"]["ood"]["accuracy"])
-        bai.append(metrics["accuracy"]["ood"])
-        random.append(fit(seed=seed, stratifier="random").metrics["accuracy"]["ood"])
-    naive, bai, random = map(statistics.mean, (naive, bai, random))
-    assert naive <= 0.6 and bai >= naive + 0.15 and random < naive + 0.03
+    scores = fit(seed=3).metrics["scores"]  # with one try of Eq. 5 and λ = 100, this seed fails
+    assert scores["naive"]["ood"]["accuracy"] < 0.55 and scores["bai"]["ood"]["accuracy"] > 0.8
+    assert fit(seed=3, stratifier="random").metrics["accuracy"]["ood"] < 0.55
+
+
+def test_a_coarse_round_removes_what_the_authors_fine_round_has_left():
+    result, rows = fit(preset="released", stratify_steps=300, seed=10), make_toy(seed=10)["ood"]
+    fine, last = (score(result.logits[k]["ood"], result.classes, rows) for k in ("fine", "final"))
+    assert last["accuracy"] > fine["accuracy"] + 0.15 and last["auc"] > fine["auc"] + 0.05
+
+
+def test_released_has_the_authors_numbers_and_their_effect_at_any_width():
+    base, toy = Options(task="mnli", preset="released"), Options(preset="released")
+    assert (base.penalty, base.coarse_lr) == ((1e4, 100), 5e-5)
+    assert base.coarse_steps == 3 * math.ceil(392_702 / 32)
+    assert Options(task="qqp", preset="released").stratify_steps == 1000
+    assert toy.penalty == approx((1e4 / 24**2, 100 / 24**2), rel=0.01)
+    assert toy.coarse_lr * toy.coarse_steps * 32 == approx(5e-5 * 36_816 * 768, rel=0.01)
+
+
+def test_what_is_given_for_the_stages_holds_in_the_coarse_round(splits):
+    given = dict(model="toy", penalty=100, epochs=2, lr=3e-3, tries=1, stratify_steps=20)
+    today, first = (fit(splits, **given, edition=e).logits["final"] for e in (2, 1))
+    assert_close(today, first, rtol=0, atol=0)
+    run = Run(Options(**given, coarse_steps=7), splits)
+    train.bai(run)
+    assert [len(losses) for losses in run.losses.values()] == [10, 10, 7]
 
 
 def test_a_coarse_round_changes_nothing_but_its_new_heads(splits):

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from ..data import InputError, Pairs
-from ..methods import apply, check_method, check_name, passes
+from ..methods import apply, check_method, check_name, edition_of, passes
 from ..output.messages import note
 from ..reader.lists import checked
 from ..run import Run
 from ..run.classifier import NO_DATA
 from ..run.devices import by_first, on_device, pick_device, rank
-from ..run.folder import open_store
+from ..run.folder import open_store, resumed
 from ..run.options import Options
 from ..run.results import Result, open_run, summarise, write_run
 
@@ -30,8 +30,10 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
             raise InputError(f"Give either the data or {clash[0]}=, not both.")
         splits = _own_splits({"train": data} if isinstance(data, Pairs) else data)
         options["train"] = NO_DATA
-    o = Options(**options)
+    o = Options(**resumed(options))
     check_name(o.method)
+    if "edition" not in options and o.edition < edition_of(o):
+        note(f"{o.out} keeps the settings of an earlier release. Another --out gets today's.")
     with on_device(pick_device(o.device)):
         run = Run(o, splits)
         check_method(run)

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 
 from ..run.folder import default_folder
 from ..run.options import Options, Parser
+from ..run.presets import EDITION
 from .fit import fit
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser("python -m bai_min.train", "Train BAI or a baseline, and score it.")
     given = vars(parser.parse_args(argv))
-    given.setdefault("out", default_folder(Options(**given)))
+    if "out" not in given:  # the folder in which an earlier edition began this run, or today's
+        editions = [given["edition"]] if "edition" in given else range(1, EDITION + 1)
+        folders = [default_folder(Options(**given | {"edition": e})) for e in editions]
+        given["out"] = next((f for f in folders if (f / "run.json").exists()), folders[-1])
     result = fit(**given)
     if os.environ.get("RANK", "0") == "0":
         print(result.table())

@@ -1,12 +1,11 @@
 """The paper's tables and figures, each as one command: `python -m bai_min.experiments NAME`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..data import InputError
-from ..methods import WITH_BIAS, check_method, passes
+from ..methods import WITH_BIAS, check_method, edition_of, passes
 from ..output import plots
 from ..output.atomic import write_text
 from ..output.messages import Progress, duration, note, quiet
@@ -25,6 +24,7 @@ _NAIVE: Rows = {"naive": {"method": "naive"}}
 _BAI: Rows = {"bai": {"method": "bai"}}
 _OF_A_ROW = ("method", "dynamic", "shortcut", "strength")
 _RIVALS = "forgettable self-debias eiil jtt group-dro".split()
+_READINGS = ("paper", "released")
 _SCENARIOS: Rows = {
     "toy, one shortcut": {"task": "toy"},
     "toy, two shortcuts": {"task": "toy", "toy_rates": (0.95, 0.9)},
@@ -42,6 +42,12 @@ NAMES = (*_PAPER, "figure1", "figure4", "figure5", "readings", "shortcuts", "nat
 def _methods(*biases: str) -> Rows:
     rows: Rows = {f"{m}, {b}": {"method": m, "bias": b} for b in biases for m in WITH_BIAS}
     return _NAIVE | rows | {m: {"method": m} for m in _RIVALS} | _BAI
+
+
+def _coarse(o: Options, preset: str, model: str) -> dict[str, Any]:
+    """A preset's own coarse round, for a row whose --lr or --epochs is ours and not the user's."""
+    own = Options(task=o.task or "qqp", preset=preset, model=model)
+    return {k: getattr(own, k) for k in ("coarse_steps", "coarse_lr") if getattr(o, k)}
 
 
 def _has_genre(run: Run) -> bool:
@@ -75,7 +81,7 @@ def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
             return {str(n): {"envs": n} for n in range(1, 11)}
         case "readings":
             encoder = {"model": o.model, "lr": o.lr, "epochs": o.epochs}
-            readings = _NAIVE | {preset: {"preset": preset} for preset in ("paper", "released")}
+            readings = _NAIVE | {p: {"preset": p} | _coarse(o, p, o.model) for p in _READINGS}
             return {
                 f"{row}, select {select}": own | encoder | {"select": select}
                 for select in ("last", "dev", "ood")
@@ -94,7 +100,8 @@ def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
 
 
 def _seeded(given: dict[str, Any], seed: int) -> Options:
-    return replace(Options(**given), seed=seed)
+    """A method that has not changed keeps its edition, and so finds its stored results."""
+    return Options(**{"edition": edition_of(Options(**given))} | given | {"seed": seed})
 
 
 def _compare(
@@ -109,6 +116,7 @@ def _compare(
         note("The training rows have no genre, so the domain stratifier is left out.")
     second_lr = Options(task=base.task or "qqp", model=args.second_model).lr  # not a preset's
     second = {"model": args.second_model, "lr": given.get("lr", second_lr)}
+    second |= _coarse(base, "paper", args.second_model)
     rows = _NAIVE | rows if rows else rows_of(name, run, second)
     if name == "readings" and not run.ood:
         note("There is no --ood split, so the rows that select on it are left out.")

@@ -8,6 +8,8 @@ from ..irm import Model
 from ..output.messages import warn
 from ..run import Run
 from ..run.devices import processes
+from ..run.options import Options
+from ..run.presets import EDITION
 from ..train import bai, naive
 from . import adjust, baselines
 from .plus import bai_plus
@@ -40,6 +42,13 @@ _NO_REPAIR = ("bai-plus", "forgettable", "naive-heads")
 
 def passes(method: str) -> float:
     return _PASSES.get(method, 1.3)
+
+
+def edition_of(o: Options) -> int:
+    """The edition in which this method last changed. Results from before it are another's."""
+    known_bias = o.method in WITH_BIAS and o.bias == "known"
+    changed = o.method in ("bai", "group-dro") or known_bias or o.method not in METHODS
+    return EDITION if changed else 1
 
 
 def apply(run: Run) -> Model:

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ..run import Run
 from ..shortcuts.named import strata
 from ..shortcuts.overlap import overlap_features
 from ..train import cross_entropy, naive, train
+from .adjust import draw
 
 
 def doubt(bias: Tensor, labels: Tensor) -> Tensor:
@@ -67,20 +69,38 @@ def bias_model(run: Run) -> Tensor:
         model = run.new_model()
         train(run, "bias", model, cross_entropy, inputs={"train": claims}, scored=False)
         logits = run.outputs("bias", model, inputs=claims)
-    else:
+    elif o.edition == 1:
         logits = logistic_regression(overlap_features(pairs), run.labels, len(run.classes))
+    else:
+        logits = overlap_bias(pairs, run.labels, run.classes)
     return logits.log_softmax(1).to(run.device)
 
 
-def logistic_regression(features: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """The fitted logits (D, K)."""
+def overlap_bias(pairs: Pairs, labels: Tensor, classes: Sequence[str]) -> Tensor:
+    """Log-probabilities (D, K) from overlap, as if the classes were equally common.
+
+    Overlap tells only entailment from the rest, so the other classes of NLI share one answer.
+    """
+    answer = torch.arange(len(classes))
+    if "entailment" in classes:
+        answer = (answer != classes.index("entailment")).long()
+    targets, shared_by = answer[labels], answer.bincount()
+    balance = 1 / targets.bincount(minlength=len(shared_by)).clamp(min=1)
+    logits = logistic_regression(overlap_features(pairs), targets, len(shared_by), balance)
+    return (logits.log_softmax(1) - shared_by.log())[:, answer]
+
+
+def logistic_regression(
+    features: Tensor, labels: Tensor, classes: int, balance: Tensor | None = None
+) -> Tensor:
+    """The fitted logits (D, K). `balance` (K,) weighs the rows of each class."""
     features = F.pad(features, (0, 1), value=1.0)
     weight = torch.zeros(features.shape[1], classes, requires_grad=True)
     optimizer = torch.optim.LBFGS([weight], max_iter=200, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:
         optimizer.zero_grad()
-        loss = F.cross_entropy(features @ weight, labels) + 1e-5 * weight.square().sum()
+        loss = F.cross_entropy(features @ weight, labels, balance) + 1e-5 * weight.square().sum()
         loss.backward()
         return loss
 
@@ -255,6 +275,11 @@ def group_dro(run: Run) -> Model:
         cell = 2 * run.labels + (run.reference.argmax(1) == run.labels)
     membership = stratify.partition(cell)
     group, share = membership.argmax(1).to(run.device), membership.mean(0).to(run.device)
+    rows = None
+    if run.options.edition > 1:  # draw the groups equally often: a weight would be clipped away
+        visits = (1 / share[group]).cpu()[:, None].expand(-1, len(run.classes))
+        rows = draw(run, visits, run.steps * run.options.batch_size)
+        share = torch.full_like(share, 1 / len(share))
     model = run.new_model()
     model.register_buffer("log_q", torch.zeros_like(share))
 
@@ -262,7 +287,7 @@ def group_dro(run: Run) -> Model:
         losses = F.cross_entropy(model(batch.inputs), batch.labels, reduction="none")
         return dro_loss(losses, group[batch.rows], share, model.get_buffer("log_q"), rate=0.01)
 
-    return train(run, "group-dro", model, loss, membership=membership)
+    return train(run, "group-dro", model, loss, rows=rows, steps=run.steps, membership=membership)
 
 
 def naive_heads(run: Run) -> Model:

@@ -69,10 +69,13 @@ def is_fine_tuned(name: str) -> bool:
     return not is_toy(name) and "SequenceClass" in str(_load("AutoConfig", name).architectures)
 
 
+def width_of(name: str) -> int:
+    return ToyEncoder.width if is_toy(name) else _load("AutoConfig", name).hidden_size
+
+
 def repair_rate(name: str) -> float:
     """A learning rate for going on from a fine-tuned model. Narrower ones need a higher one."""
-    width = ToyEncoder.width if is_toy(name) else _load("AutoConfig", name).hidden_size
-    return float(f"{2e-5 * (768 / width) ** 1.5:.1g}")
+    return float(f"{2e-5 * (768 / width_of(name)) ** 1.5:.1g}")
 
 
 def most_tokens(name: str) -> int:

@@ -142,8 +142,16 @@ def verify(folder: Path, beginning: str) -> None:
 
 
 def stored_options(config: dict[str, Any]) -> Options:
-    """The options of a stored run. Those added since it was made take their defaults."""
-    return Options(**{f.name: config[f.name] for f in fields(Options) if f.name in config})
+    """The options of a stored run. Those added since it was made leave it as it was."""
+    known = {f.name: config[f.name] for f in fields(Options) if f.name in config}
+    return Options(**{"edition": 1} | known)
+
+
+def resumed(given: dict[str, Any]) -> dict[str, Any]:
+    """The options as given, in the edition of the run that is already in their folder, if any."""
+    if given.get("out") and (marker := Path(given["out"], "run.json")).is_file():
+        return {"edition": read_json(marker, "config")["config"].get("edition", 1)} | given
+    return given
 
 
 def digest(*values: Any) -> str:
@@ -152,10 +160,11 @@ def digest(*values: Any) -> str:
 
 def default_folder(options: Options) -> Path:
     """runs/ and a name that differs when the results would."""
-    o, plain = options, Options(task=options.task, train=options.train, preset=options.preset)
+    o = options
+    plain = Options(task=o.task, train=o.train, preset=o.preset, edition=o.edition)
     changed = {k: v for k, v in o.essentials().items() if v != getattr(plain, k)}
     data = o.task or Path(o.train or "").name.split(".")[0]
-    code = digest(changed, o.train, o.dev, o.ood, o.partitions)
+    code = digest(changed, o.train, o.dev, o.ood, o.partitions, *[o.edition] * (o.edition > 1))
     return Path("runs", f"{data}-{o.method}-{o.preset}-seed{o.seed}-{code}")
 
 

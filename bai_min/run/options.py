@@ -11,6 +11,7 @@ from ..data import InputError
 from ..reader.options import FileOptions, option
 from ..train import Hyperparameters
 from .encoders import is_toy, model_of, repair_rate
+from .presets import EDITION, preset
 
 MAX_ENVS = 100
 REPAIR_STEPS = 100
@@ -42,10 +43,13 @@ class Options(Hyperparameters, FileOptions):
     max_length: int = option(128, "tokens kept of each pair", within=(8, 8192))
 
     preset: str = option("paper", "the paper's settings, its code's, or a laptop's", "paper", "released", "small")
+    edition: int = option(EDITION, "1 gives the first release's defaults and rivals; a resumed run keeps its own", within=(1, EDITION))
     method: str = option("bai", "bai, naive, adjust, bai-plus, a baseline, or your own module.function (see docs/methods.md)")
     stratifier: str = option("auto", "what finds the environments", "auto", "by-class", "random", "confidence", "overlap", "domain", "group")
     envs: tuple[int, ...] = option(_FROM_PRESET, "environments in the fine round and each coarse one", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = option(_FROM_PRESET, "lambda of each round; the last one repeats", within=(0, math.inf))
+    coarse_steps: int | None = option(_FROM_PRESET, "steps in a coarse round; if --epochs or --steps is given, as that says", within=_COUNT)
+    coarse_lr: float | None = option(_FROM_PRESET, "a coarse round's learning rate; if --lr is given, that", within=(1e-12, 100))
     stratify_steps: int = option(_FROM_PRESET, "steps of Eq. 5", within=(0, math.inf))
     tries: int = option(_FROM_PRESET, "solve Eq. 5 this often, and keep the best", within=_COUNT)
     loss: str = option(_FROM_PRESET, "Eq. 7 and 8 as printed, or as in the authors' code", "paper", "released")
@@ -89,10 +93,12 @@ class Options(Hyperparameters, FileOptions):
                 self.model = model_of(self.repair)
             elif Path(self.model) not in (Path(self.repair), Path(self.repair, "model")):
                 raise InputError("--repair names the model to start from. Leave out --model.")
-            self.lr = self.lr or repair_rate(self.model)
+        values = preset(self)
+        if self.repair:
+            values["lr"] = self.lr or repair_rate(self.model)
             if self.steps is None and self.epochs is None:
                 self.steps = REPAIR_STEPS
-        for name, value in self._preset().items():
+        for name, value in values.items():
             if getattr(self, name) is self.__dataclass_fields__[name].default is _FROM_PRESET:
                 setattr(self, name, value)
         for spec in fields(self):
@@ -102,34 +108,13 @@ class Options(Hyperparameters, FileOptions):
         if not (self.envs and self.penalty and 1 <= len(self.toy_rates) <= 2):
             raise InputError("--envs and --penalty take one value or more, --toy-rates one or two.")
 
-    def _preset(self) -> dict[str, Any]:
-        preset = asdict(Hyperparameters()) | {"select": "last"}
-        if self.task == "mnli":
-            preset.update(lr=5e-5)
-        if self.preset == "released":
-            preset.update(
-                envs=(5, 2, 2, 2) if self.task == "mnli" else (5, 2),
-                penalty=({"fever": 1e5, "qqp": 1e3}.get(self.task or "", 1e4), 100.0),
-                stratify_steps=3000,
-                loss="released",
-                membership="drawn",
-                head_init="random",
-            )
-        if self.preset == "small":
-            preset.update(model="google/bert_uncased_L-2_H-128_A-2", epochs=2, lr=3e-4)
-            # At 100, this encoder's heads drift apart and their mean is the naive head again.
-            preset.update(penalty=(1000.0,), tries=5)
-        if self.model == "toy" or (self.task == "toy" and self.model is None):
-            preset.update(model="toy", epochs=5, lr=1e-2)
-        return preset
-
     def essentials(self) -> dict[str, Any]:
         """The options that decide the result."""
         return {name: value for name, value in asdict(self).items() if name not in _INCIDENTAL}
 
     def settings(self) -> dict[str, Any]:
         """The essentials that are not at a fixed default. A new option leaves them as they are."""
-        defaults = {spec.name: spec.default for spec in fields(self)}
+        defaults = {spec.name: spec.default for spec in fields(self)} | {"edition": 1}
         return {name: value for name, value in self.essentials().items() if value != defaults[name]}
 
 
