@@ -4,6 +4,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,11 @@ GIVEAWAYS = {
     3: r"gumbel_softmax|maximize=True|\.T @ \w+ / ",
     4: r"invariance_loss|fine_round|coarse_round|\.grow\(",
 }
+# PyTorch's own answers to a task, as (file, function). The second is RelaxedOneHotCategorical's.
+READY_MADE = {
+    ("functional.py", "gumbel_softmax"),
+    ("relaxed_categorical.py", "ExpRelaxedCategorical.rsample"),
+}
 
 
 def functions(package: Path) -> Iterator[tuple[str, ast.FunctionDef]]:
@@ -64,6 +70,7 @@ def functions(package: Path) -> Iterator[tuple[str, ast.FunctionDef]]:
                     yield f"{prefix}.{child.name}", child
 
 
+@cache
 def withheld(package: Path, number: int) -> list[str]:
     """The functions that are nobody's task, and would give this assignment away."""
     if number not in GIVEAWAYS:
@@ -75,6 +82,17 @@ def withheld(package: Path, number: int) -> list[str]:
         if not is_task and re.search(GIVEAWAYS[number], "\n".join(map(ast.unparse, body))):
             found.append(name)
     return found
+
+
+def forbidden(number: int, task: str) -> set[tuple[str, str]]:
+    """The (file, function)s that would do a task's work for it.
+
+    In the package, those are its own solution, what is withheld, and the later tasks. Without the
+    last, two tasks could each call the other, and both pass.
+    """
+    order = [name for tasks in TASKS.values() for name in tasks]
+    names = order[order.index(task) :] + withheld(KIT.parent / "bai_min", number)
+    return READY_MADE | {(Path(file_of(name)).name, name.partition(".")[2]) for name in names}
 
 
 def file_of(task: str) -> str:

@@ -16,9 +16,10 @@ from functools import reduce
 from glob import glob
 from importlib import import_module
 from pathlib import Path
+from types import FrameType
 
 import pytest
-from course import KIT, TASKS, file_of
+from course import KIT, TASKS, file_of, forbidden
 
 # Each task gets a process of its own. Forked from a server, it need not import torch again.
 if "forkserver" in multiprocessing.get_all_start_methods():
@@ -54,23 +55,39 @@ def _graft(task: str, file: Path) -> None:
 class _Problems(list[str]):
     """A pytest plugin that lists the tests that did not pass, skipped ones too."""
 
-    passed = 0
+    share = 0.0  # of the task's tests that passed
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo) -> None:
         if call.excinfo:
             self.append(f"{item.name}: {call.excinfo.exconly().removeprefix('Failed: ')}")
-        else:
-            self.passed += call.when == "call"
+        elif call.when == "call":
+            self.share += 1 / len(item.session.items)
 
 
-def _test(number: int, task: str, file: Path, seed: int, verdict: Path) -> None:
-    """In a process of its own: write the list of the task's problems to `verdict`."""
+class _Shortcuts(set[str]):
+    """A pytest plugin that collects the forbidden functions that ran, under whatever name."""
+
+    def __init__(self, banned: set[tuple[str, str]], own: Path) -> None:
+        self.banned, self.names, self.own = banned, {name for _, name in banned}, own
+
+    def pytest_runtest_call(self) -> None:
+        sys.settrace(self.on_call)
+
+    def on_call(self, frame: FrameType, *_: object) -> None:
+        if (name := frame.f_code.co_qualname) in self.names:
+            file = Path(frame.f_code.co_filename)
+            if (file.name, name) in self.banned and file != self.own:
+                self.add(f"{name} in {file.parent.name}/{file.name}")
+
+
+def _test(number: int, task: str, file: Path, banned: set, seed: int, verdict: Path) -> None:
+    """In a process of its own: write the task's problems and its share of passes to `verdict`."""
     os.chdir(verdict.parent)
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     os.environ.update(BAI_SEED=str(seed), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="")
     sys.path.insert(0, str(KIT.parent))
-    problems = _Problems()
+    problems, shortcuts = _Problems(), _Shortcuts(banned, file)
     try:
         _graft(task, file)
     except BaseException as error:
@@ -79,33 +96,39 @@ def _test(number: int, task: str, file: Path, seed: int, verdict: Path) -> None:
         tests = [str(KIT / "tests" / f"test_a{number}.py"), f"-k=test_{task.split('.')[-1]}_"]
         # The last plugin would spend a second collecting torch's garbage.
         quick = "-s --tb=no --assert=plain -p no:cacheprovider -p no:unraisableexception"
-        status = pytest.main(tests + quick.split(), plugins=[problems])
-        if not problems and (status != 0 or not problems.passed):
-            problems.append("The tests did not run to their end.")
-    verdict.write_text(json.dumps(problems), encoding="utf-8")
+        status = pytest.main(tests + quick.split(), plugins=[problems, shortcuts])
+        if shortcuts:
+            problems = _Problems([f"Refused: it calls {min(shortcuts)}. Write that work yourself."])
+        elif not problems and (status != 0 or not problems.share):
+            problems = _Problems(["The tests did not run to their end."])
+    verdict.write_text(json.dumps([problems, problems.share]), encoding="utf-8")
 
 
-def grade_task(submission: Path, number: int, task: str, seed: int, timeout: float) -> list[str]:
-    """What is wrong with one task. With nothing wrong it earns its points, and otherwise none."""
+def grade_task(submission: Path, number: int, task: str, seed: int, timeout: float) -> _Problems:
+    """The list of what is wrong with one task. Its `share` says how much was right."""
     name = file_of(task)
     # No deeper than this: a virtual environment in the folder may hold the real package.
     patterns = (f"bai_min/{name}", name, Path(name).name, f"*/bai_min/{name}")
     files = [path for pattern in patterns for path in sorted(submission.glob(pattern))]
     if not files:
-        return [f"bai_min/{name} is not in the submission."]
+        return _Problems([f"bai_min/{name} is not in the submission."])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         verdict = Path(folder, "verdict.json")
-        process = _CONTEXT.Process(target=_test, args=(number, task, files[0], seed, verdict))
+        args = (number, task, files[0], forbidden(number, task), seed, verdict)
+        process = _CONTEXT.Process(target=_test, args=args)
         process.start()
         process.join(timeout)
         if process.is_alive():
             process.kill()
             process.join()
-            return [f"Stopped after {timeout:g} seconds. Is there a loop that never ends?"]
+            return _Problems([f"Stopped after {timeout:g} seconds. Does a loop never end?"])
         try:
-            return [problem[:500] for problem in json.loads(verdict.read_bytes())]
+            found, share = json.loads(verdict.read_bytes())
         except (OSError, ValueError):
-            return [f"Python crashed or exited, with status {process.exitcode}."]
+            return _Problems([f"Python crashed or exited, with status {process.exitcode}."])
+    problems = _Problems(problem[:500] for problem in found)
+    problems.share = share
+    return problems
 
 
 def grade(submission: Path, numbers: list[int], seed: int, timeout: float = 60) -> dict:
@@ -114,7 +137,8 @@ def grade(submission: Path, numbers: list[int], seed: int, timeout: float = 60) 
     for number in numbers:
         for task, points in TASKS[number].items():
             problems = grade_task(submission.resolve(), number, task, seed, timeout)
-            score, output = 0 if problems else points, "\n".join(problems)
+            # Squared, because even a constant has some properties, such as "0 for equal heads".
+            score, output = int(points * problems.share**2 + 1e-6), "\n".join(problems)
             tests.append({"name": task, "score": score, "max_score": points, "output": output})
     score = sum(test["score"] for test in tests)
     return {"score": score, "output": f"Graded with seed {seed}.", "tests": tests}

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -101,20 +102,93 @@ def test_every_task_has_a_mistake():
 
 
 @pytest.mark.parametrize(
-    "names",
+    "number, names",
     [
-        "overlap-of-sets penalty-of-a-sum variance-averaged-over-entries plain-batch-mean "
-        "no-straight-through-gradient sum-for-a-mean mean-of-the-new-heads-only "
-        "coarse-round-with-the-first-penalty",
-        "strata-weigh-the-same environments-pooled variance-of-the-new-heads-only "
-        "dummy-gradient-with-the-wrong-sign descent earlier-rounds-forgotten unfrozen-encoder",
+        (2, "penalty-of-a-sum variance-averaged-over-entries shares-of-the-batch"),
+        (3, "no-straight-through-gradient sum-for-a-mean"),
+        (4, "mean-of-the-new-heads-only coarse-round-with-the-first-penalty"),
     ],
-    ids=["in the parts", "in their callers"],
 )
-def test_a_mistake_costs_its_own_points_and_no_others(names, tmp_path):
+def test_a_mistake_costs_some_of_its_own_points_and_none_of_its_callers(number, names, tmp_path):
     bodies = {MISTAKES[name]["task"]: MISTAKES[name]["body"] for name in names.split()}
-    tests = grade(submission(tmp_path, bodies), list(TASKS), seed=5)["tests"]
-    assert {test["name"]: test["score"] for test in tests} == POINTS | dict.fromkeys(bodies, 0)
+    tests = grade(submission(tmp_path, bodies), [number], seed=5)["tests"]
+    assert {test["name"] for test in tests if test["score"] < test["max_score"]} == set(bodies)
+    assert all(test["score"] for test in tests), tests
+
+
+def test_a_stub_earns_a_quarter_at_most(tmp_path):
+    bodies = {
+        "causal.frequencies": "return torch.zeros(x.max() + 1, c.max() + 1, y.max() + 1)",
+        "causal.condition": "return torch.ones_like(p_y_given_xc[:, 0]).softmax(1)",
+        "causal.backdoor_adjust": "return p_y_given_xc[:, 0]",
+        "overlap.overlap": "return 0.0",
+        "irm.irmv1_penalty": "return 0 * logits.sum()",
+        "irm.irmv1_loss": "return logits.sum()",
+        "irm.environment_logits": "return features @ weights[0].T",
+        "irm.head_variance": "return 0 * weights.sum()",
+        "irm.environment_risk": "return torch.tensor(0.837)",
+        "irm.irmv2_loss": "return features.sum()",
+    }
+    tests = grade(submission(tmp_path, bodies), [1, 2], seed=5)["tests"]
+    assert all(test["score"] <= test["max_score"] / 4 for test in tests), tests
+    assert sum(test["score"] for test in tests) <= 10 and "Error" not in str(tests)
+
+
+SHORTCUTS = {  # each is right, and would pass its tests
+    "an alias": (
+        "stratify.gumbel_softmax",
+        "return getattr(F, 'gumbel' + '_softmax')(matrix, temperature, hard=True)",
+    ),
+    "a distribution": (
+        "stratify.gumbel_softmax",
+        "from torch.distributions import RelaxedOneHotCategorical as Draw\n"
+        "soft = Draw(temperature, logits=matrix).rsample()\n"
+        "return F.one_hot(soft.argmax(1), soft.shape[1]) + soft - soft.detach()",
+    ),
+    "our solution": (
+        "causal.condition",
+        "import runpy\nreturn runpy.run_path(__file__)['condition'](p_y_given_xc, p_c_given_x)",
+    ),
+    "a later task": (
+        "irm.irmv1_penalty",
+        "from .stratify import dummy_gradient as g\nreturn g(logits, labels).sum(1).mean() ** 2",
+    ),
+    "what is withheld": (
+        "irm.head_variance",
+        "relative_variance(weights)\nreturn weights.var(0, correction=0).sum()",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHORTCUTS)
+def test_a_forbidden_shortcut_earns_nothing(name, tmp_path):
+    task, body = SHORTCUTS[name]
+    problems = grade_task(submission(tmp_path, {task: body}), NUMBER[task], task, 3, 60)
+    assert problems.share == 0 and problems[0].startswith("Refused: it calls"), problems
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Gradescope runs Linux")
+def test_the_autograder_grades_in_gradescopes_layout(tmp_path):
+    done = python(KIT / "build.py", "--gradescope", tmp_path / "a.zip", "--assignment", 3, 5)
+    assert done.returncode == 0, done.stderr
+    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
+        archive.extractall(tmp_path / "source")
+        assert all(
+            archive.getinfo(name).external_attr >> 16 & 0o100
+            for name in ("setup.sh", "run_autograder")
+        )
+    (tmp_path / "venv").symlink_to(sys.prefix)  # in place of setup.sh, which needs a network
+    (tmp_path / "results").mkdir()
+    bodies = {
+        "stratify.gumbel_softmax": "return F.gumbel_softmax(matrix, temperature, hard=True)",
+        "stratify.ascend": MISTAKES["no-zero-grad"]["body"],  # which fails one test of six
+    }
+    submission(tmp_path / "submission" / "my work", bodies)
+    script = shutil.copy(tmp_path / "source" / "run_autograder", tmp_path)
+    subprocess.run(["bash", script], env=os.environ | {"AUTOGRADER": str(tmp_path)}, check=True)
+    results = json.loads(read(tmp_path / "results" / "results.json"))
+    assert [test["score"] for test in results["tests"]] == [10, 0, 10, 10], results
+    assert "gumbel_softmax in nn/functional.py" in results["tests"][1]["output"]
 
 
 def test_broken_submissions_lose_only_their_own_points(tmp_path):
@@ -131,11 +205,11 @@ def test_broken_submissions_lose_only_their_own_points(tmp_path):
     (tmp_path / "c" / "overlap.py").write_text("from .mine import overlap", "utf-8")
     (tmp_path / "d").mkdir()
     folders = [tmp_path / name for name in "abcd"]
-    found = graded(tmp_path / "grades", *folders, "--assignment", 1, "--timeout", 8)
+    found = graded(tmp_path / "grades", *folders, "--assignment", 1, "--timeout", 4)
     rest = dict.fromkeys(TASKS[1], 0) | {"overlap.overlap": POINTS["overlap.overlap"]}
     assert [scores(found[name]) for name in "abcd"] == [rest] * 3 + [dict.fromkeys(rest, 0)]
     for name, task, reason in (
-        ("a", "causal.frequencies", "Stopped after 8 seconds"),
+        ("a", "causal.frequencies", "Stopped after 4 seconds"),
         ("a", "causal.condition", "crashed or exited"),
         ("b", "causal.frequencies", "does not import: SyntaxError"),
         ("c", "causal.condition", "does not define condition"),
@@ -204,6 +278,7 @@ def test_one_assignment_blanks_its_own_bodies_and_gives_the_rest(tmp_path):
         assert ast.get_docstring(theirs[task]) == ast.get_docstring(ours[task])
         assert ast.dump(theirs[task].args) == ast.dump(ours[task].args)
     assert [path.name for path in tmp_path.glob("tests/test_*")] == ["test_a3.py"]
+    assert set(re.findall(r"-m (a\d)", read(tmp_path / "README.md"))) == {"a3"}
 
 
 def test_an_installed_package_does_not_stand_in(starter, tmp_path):
@@ -239,13 +314,13 @@ def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_
     copy = shutil.copytree(starter, tmp_path / "copy")
     for task, body in ALTERNATIVES.items():
         replace_body(copy / "bai_min", task, body)
-    done = python("-m", "bai_min.train", "--out", "runs/mine", cwd=copy)
+    done = python("-m", "bai_min.train", "--out", "runs/mine", "--tries", 1, cwd=copy)
     assert done.returncode == 0, done.stderr
     found = json.loads(read(copy / "runs" / "mine" / "metrics.json"))["scores"]
-    # The gain depends on the draws of Eq. 5: from 10 to 35 points. Random environments give 0.
+    # The gain depends on the draws of Eq. 5. Random environments give 0.
     assert found["bai"]["ood"]["accuracy"] > found["naive"]["ood"]["accuracy"] + 0.05
     assert (copy / "runs" / "mine" / "environments.md").exists()
-    tiny = "--toy-rates 0.9 0.9 --max-train 64 --max-eval 32 --epochs 1"
+    tiny = "--toy-rates 0.9 0.9 --max-train 64 --max-eval 32 --epochs 1 --tries 1"
     done = python("lab4.py", *tiny.split(), cwd=copy)
     assert (done.stdout.count(" fine "), done.stdout.count(" coarse ")) == (12, 9), done.stderr
 
@@ -273,6 +348,8 @@ def test_bad_arguments_are_refused_and_nothing_is_overwritten(starter, tmp_path)
     for args, reason in (
         ((KIT / "build.py", "--out", starter, "--assignment", 1), "not empty"),
         ((KIT / "build.py", "--out", starter / "LICENSE"), "cannot write"),
+        ((KIT / "build.py", "--gradescope", starter / "bai_min" / "irm.py"), "cannot write"),
+        ((KIT / "build.py", "--gradescope", tmp_path / "a.zip", "--assignment", 5), "no code"),
         ((KIT / "grade.py", tmp_path / "work.zip"), "not a folder"),
     ):
         done = python(*args)

@@ -119,7 +119,7 @@ def test_environment_risk_is_unbiased():
     halves = [(logits[r], labels[r], env[r], share) for r in (slice(4), slice(4, 8))]
     got = sum(irm.environment_risk(*half) for half in halves) / 2
     why = "Over an epoch, batches must average to the whole set's risk. One lacks an environment."
-    close(got, irm.environment_risk(logits, labels, env, share), why)
+    close(got, sum(F.cross_entropy(logits[env == e], labels[env == e]) for e in range(3)) / 3, why)
 
 
 def test_environment_risk_of_equal_environments():

@@ -24,7 +24,7 @@ def toy():
 
 def small_run(**changes):
     options = dict(epochs=4, lr=0.02, batch_size=16, penalty=(1.0,), stratify_steps=5, dropout=0.0)
-    options |= dict(loss="paper", membership="argmax", head_init="mean", select="last")
+    options |= dict(loss="paper", membership="argmax", head_init="mean", select="last", tries=1)
     return Run(Options(seed=SEED, device="cpu", **options | changes), toy())
 
 
@@ -133,6 +133,14 @@ def test_coarse_round_uses_the_penalty_of_its_turn():
         second < first / 3, "Each turn has its own λ, and the list's first is the fine round's."
     )
     require(third < first / 3, "When the list of λ runs out, its last one repeats.")
+
+
+def test_coarse_round_has_its_own_steps_and_rate():
+    run, old, _, new = coarse(coarse_steps=3, coarse_lr=1e-9)
+    steps = len(run.losses["coarse-1"])
+    require(steps == 3, f"With `coarse_steps` = 3 it should take 3 steps, not {steps}.")
+    why = "With `coarse_lr` = 1e-9 the new heads should stay where they start, at the mean head."
+    close(new.weight, old.mean(0).expand(2, 2, 4), why)
 
 
 def test_coarse_round_starts_where_the_options_say():
