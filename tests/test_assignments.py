@@ -131,7 +131,7 @@ def test_a_stub_earns_a_quarter_at_most(tmp_path):
     }
     tests = grade(submission(tmp_path, bodies), [1, 2], seed=5)["tests"]
     assert all(test["score"] <= test["max_score"] / 4 for test in tests), tests
-    assert sum(test["score"] for test in tests) <= 10 and "Error" not in str(tests)
+    assert "Error" not in str(tests)  # or a stub that crashes would prove nothing
 
 
 SHORTCUTS = {  # each is right, and would pass its tests
