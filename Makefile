@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN = .venv/bin
 
-.PHONY: run test notebooks lint
+.PHONY: run test notebooks slides site lint
 
 run: .venv/ready
 	$(BIN)/python -m bai_min.train $(ARGS)
@@ -14,6 +14,13 @@ test: .venv/ready
 
 notebooks: .venv/ready
 	$(BIN)/jupyter lab notebooks $(ARGS)
+
+slides: .venv/ready
+	$(BIN)/python notebooks/publish.py slides
+
+site: .venv/ready
+	$(BIN)/python -m pip install --quiet --editable ".[site]"
+	$(BIN)/python notebooks/publish.py site
 
 lint: .venv/ready
 	$(BIN)/python -m pip install --quiet ruff==0.17.8 mypy==2.5.0

@@ -5,8 +5,11 @@
 
 tests/test_notebooks.py holds every 0*.ipynb here to these conventions:
 
-- The first cell says "You will learn", the "Time", and how to start on "Colab".
-- The last code cell asserts the lesson's claims, and the last cell is "## Exercises".
+- The first cell says "You will learn" and the "Time".
+- The last code cell before "## Exercises" asserts the lesson's claims.
+- Each "### Exercise N" is answered in answers/, under the lesson's name. The answers run in the
+  lesson's kernel, and pass the `check` of every exercise that has a starter cell.
+- A cell with the tag "slide" goes into the lectures: see publish.py.
 - A long lesson makes itself smaller when the environment variable BAI_QUICK is set.
 - A lesson on real data names each task in its code, in double quotes, and reads it from BAI_DATA.
 - The saved outputs have none of the `faults` below.
@@ -32,9 +35,19 @@ _PROGRESS = re.compile(r"^.*: [\d,]+ of [\d,]+.* left\n|^Downloading .*\n", re.M
 _PATH = re.compile(r"(?<![\w/.:<])/[\w.-]+/[\w.-]+|\b[A-Z]:\\\w")
 
 
+def answers_of(lesson: Path) -> Path:
+    """Its first cell is a title, and its second runs the lesson."""
+    return lesson.parent / "answers" / lesson.name
+
+
 def execute(path: Path, quick: bool = False) -> nbformat.NotebookNode:
-    """The notebook with new outputs. It runs in an empty folder, so no earlier run is reused."""
+    """The notebook with new outputs, followed by its answers, all but their first two cells.
+
+    It runs in an empty folder, so no earlier run is reused.
+    """
     notebook = nbformat.read(path, as_version=4)
+    if answers_of(path).exists():
+        notebook.cells += nbformat.read(answers_of(path), as_version=4).cells[2:]
     env = os.environ | {"BAI_QUICK": "1" if quick else ""}
     private = {}  # a path of this machine -> what stands for it
     if env.get("BAI_DATA"):
@@ -50,7 +63,7 @@ def execute(path: Path, quick: bool = False) -> nbformat.NotebookNode:
         "language_info": {"name": "python"},
     }
     for cell in notebook.cells:
-        cell.metadata = {}
+        cell.metadata = {k: v for k, v in cell.metadata.items() if k == "tags"}
         for output in cell.get("outputs", []):
             if output.output_type == "stream":
                 output.text = _PROGRESS.sub("", output.text)
@@ -74,8 +87,8 @@ def _smaller(png: str) -> str:
 def faults(notebook: nbformat.NotebookNode) -> list[str]:
     """What should not be committed: errors, warnings, debris, paths, cells out of order, bulk."""
     found = []
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    for number, cell in enumerate(cells, start=1):
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.id != "colab"]
+    for number, cell in enumerate(cells, start=cells[0].execution_count or 1):
         if cell.execution_count != number:
             found.append(f"cell {number} was not run, or not in order")
         for output in cell.outputs:
@@ -89,8 +102,8 @@ def faults(notebook: nbformat.NotebookNode) -> list[str]:
                 "a path of this machine": _PATH.search(text),
             }
             found += [f"cell {number} shows {fault}" for fault, seen in checks.items() if seen]
-    if len(nbformat.writes(notebook).encode()) > 200_000:
-        found.append("it is larger than 200 kB")
+    if len(nbformat.writes(notebook).encode()) > 250_000:
+        found.append("it is larger than 250 kB")
     return found
 
 
@@ -111,8 +124,11 @@ def main() -> None:
         except CellExecutionError as error:
             problems.append(f"{path.name} failed, and is left as it was. {error}")
             continue
-        nbformat.write(notebook, path)
         problems += [f"{path.name}: {fault}" for fault in faults(notebook)]
+        own, answers = len(nbformat.read(path, 4).cells), nbformat.read(answers_of(path), 4)
+        notebook.cells, answers.cells[2:] = notebook.cells[:own], notebook.cells[own:]
+        nbformat.write(notebook, path)
+        nbformat.write(answers, answers_of(path))
     sys.exit("\n".join(problems) or None)
 
 

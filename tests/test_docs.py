@@ -8,7 +8,8 @@ import pytest
 from bai_min import METHODS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "assignments/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "assignments/README.md", *ROOT.glob("docs/*.md")]
+PAGES += ROOT.glob("notebooks/*.md")
 
 
 @pytest.mark.parametrize("page, printed", [("methods", "smoothed"), ("your-data", "['bad']")])

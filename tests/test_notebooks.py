@@ -1,6 +1,6 @@
 """Every notebook runs from a fresh kernel, its claims hold, and what is committed is clean.
 
-A lesson's claims are the asserts in its last code cell. BAI_QUICK makes the long lessons small.
+A lesson's claims are asserts, and its answers run after it. BAI_QUICK makes the long lessons small.
 """
 
 import os
@@ -13,10 +13,14 @@ import pytest
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
+from bai_min.output.lessons import check
 from bai_min.reader.tasks import TASKS
 
 refresh = runpy.run_path(str(Path(__file__).parents[1] / "notebooks" / "refresh.py"))
 NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["faults"]
+
+
+publish = runpy.run_path(str(NOTEBOOKS[0].with_name("publish.py")))
 
 
 def code_of(path):
@@ -61,6 +65,8 @@ def test_it_runs_and_its_claims_hold(path):
     notebook = execute(path, quick=True)
     assert faults(notebook) == []
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    said = [output.get("text", "") for output in outputs]
+    assert "".join(said).count("Not answered yet.") == "".join(said).count("Right.") > 0
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
@@ -69,13 +75,53 @@ def test_what_is_committed_is_a_clean_lesson(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     assert faults(notebook) == []
-    first, last = notebook.cells[0].source, notebook.cells[-1].source
-    assert all(words in first for words in ("You will learn", "Time", "Colab"))
-    assert last.startswith("## Exercises")
-    assert "assert " in code_of(path)[-1]
+    assert all(words in notebook.cells[0].source for words in ("You will learn", "Time"))
+    text = "\n".join(cell.source for cell in notebook.cells)
+    lesson, exercises = text.split("## Exercises")
+    assert "assert " in lesson.split("## The lesson's claims")[1]
+    answers = nbformat.read(refresh["answers_of"](path), 4).cells
+    assert answers[1].source.endswith(f"%run ../{path.name}")
+    answered = "\n".join(cell.source for cell in answers)
+    for mark in (r"# Exercise \d+", r"check\(\w+, right_\d+\)"):
+        assert re.findall(mark, exercises) == re.findall(mark, answered) != []
     prose = "".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (path.parent / link).exists(), link
+
+
+def test_lesson_4_begins_with_lesson_3s_code():
+    third, fourth = (code_of(path) for path in NOTEBOOKS[2:4])
+    repeated = next(code for code in fourth if "def encode" in code)
+    assert all(part.strip() in "\n".join(third) for part in repeated.split("\n\n\n"))
+
+
+def test_a_wrong_answer_is_refused(capsys):
+    with pytest.raises(AssertionError, match="Not yet right"):
+        check(3, lambda answer: answer == 4)
+    check(..., None)
+    assert capsys.readouterr().out == "Not answered yet.\n"
+
+
+def test_one_address_gives_a_lesson_its_link_to_colab_and_none_takes_it_away():
+    notebook = nbformat.read(NOTEBOOKS[0], 4)
+    publish["with_colab"](notebook, "a.ipynb", "")
+    plain = nbformat.writes(notebook)
+    for _ in range(2):
+        publish["with_colab"](notebook, "a.ipynb", "https://github.com/o/r")
+    assert nbformat.writes(notebook).count("/github/o/r/blob/main/notebooks/a.ipynb") == 1
+    assert "git+https://github.com/o/r" in notebook.cells[1].source and faults(notebook) == []
+    publish["with_colab"](notebook, "a.ipynb", "")
+    assert nbformat.writes(notebook) == plain and "colab" not in plain.lower()
+
+
+def test_the_lectures_have_the_lessons_formulas_and_pictures(tmp_path):
+    publish["slides"](tmp_path)
+    first, second = (path.read_text("utf-8") for path in sorted(tmp_path.iterdir()))
+    assert "(Eq. 2)" in first and "(Eq. 8)" in second and 'type="range"' in second
+    assert min(page.count("data:image/png") for page in (first, second)) > 5
+    assert publish["points"]("## A\n\nOne. **Two.** Three **x**.\n\n$$y$$") == (
+        "- **Two.**\n\n- Three **x**.\n\n$$y$$"
+    )
 
 
 def test_missing_data_is_a_reason_to_skip(tmp_path, monkeypatch):

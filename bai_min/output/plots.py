@@ -115,11 +115,12 @@ def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
     for i, (model, own) in enumerate(scores.items()):
         places = [x - 0.4 + (i + 0.5) * width for x in range(len(splits))]
         values = [100 * own[split]["accuracy"] for split in splits]
-        bars = ax.bar(places, values, width, color=colour(model), label=model)
-        ax.bar_label(bars, fmt="%.0f", label_type="center", bbox=dict(fc="white", lw=0, pad=1))
-    x, majority = torch.arange(len(splits)), [100 * s["majority"] for s in splits.values()]
-    ax.hlines(majority, x - 0.45, x + 0.45, "black", "dashed", label="majority class")
-    ax.set_xticks(x, map(plain, splits))
+        ax.bar(places, values, width, color=colour(model), label=model)
+        for x, value in zip(places, values, strict=True):  # at the foot, clear of the dashed line
+            ax.text(x, 4, f"{value:.0f}", ha="center", bbox=dict(fc="white", lw=0, pad=1))
+    ticks, majority = torch.arange(len(splits)), [100 * s["majority"] for s in splits.values()]
+    ax.hlines(majority, ticks - 0.45, ticks + 0.45, "black", "dashed", label="majority class")
+    ax.set_xticks(ticks, map(plain, splits))
     ax.set(ylabel="accuracy (%)", ylim=(0, 100))
     figure.legend(loc="outside right center", frameon=False)
     return figure
