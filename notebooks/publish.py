@@ -21,6 +21,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 ROOT = Path(__file__).resolve().parents[1]
 LESSONS = sorted(ROOT.glob("notebooks/0*.ipynb"))
 LECTURES = {"Shortcuts, confounding and invariance": (1, 2), "BAI, and how to judge it": (3, 4, 6)}
+_SENTENCE = re.compile(r"(?:\*\*.*?\*\*|Eq\. |.)+?(?:(?<=[.?!])\s|(?<=[.?!]\*\*)\s|$)")
 _STYLE = """<style>
 .reveal .jp-RenderedHTMLCommon { font-size: 24px; padding: 0 }
 .reveal .jp-RenderedHTMLCommon table { font-size: 20px; table-layout: auto }
@@ -28,6 +29,7 @@ _STYLE = """<style>
 .reveal .jp-RenderedHTMLCommon li { margin-bottom: 0.6em }
 .reveal .highlight pre, .reveal .jp-RenderedText pre { font-size: 15px }
 .reveal .jp-OutputArea img { width: 100%; max-height: 440px; object-fit: contain }
+.reveal .jp-OutputArea:has(table) img { max-height: 250px }
 </style>"""
 _PAGES = {
     "Course": "notebooks/README notebooks/0* notebooks/glossary",
@@ -67,16 +69,15 @@ def repository() -> str:
 
 
 def points(prose: str) -> str:
-    """What a slide keeps of a cell: its formulas, its tables, and its sentences with bold type."""
+    """What a slide keeps of a cell: formulas, tables, and short paragraphs or sentences in bold."""
     kept = []
     for paragraph in re.split(r"\n\n|\n(?=- |\d\. )", prose):
-        if paragraph.startswith(("$$", "|")):
-            kept.append(paragraph)
-        elif not paragraph.startswith("#"):
-            sentences = re.split(
-                r"(?<=[.?!])\s|(?<=[.?!]\*\*)\s", re.sub(r"^(-|\d\.) ", "", paragraph)
-            )
-            kept += [f"- {s.removesuffix(':')}" for s in sentences if "**" in s]
+        text = re.sub(r"^(-|\d\.) ", "", paragraph)
+        if text.startswith(("$$", "|")):
+            kept.append(text)
+        elif not text.startswith("#"):
+            parts = [text] if len(text.split()) < 40 else _SENTENCE.findall(text)
+            kept += [f"- {part.strip().removesuffix(':')}" for part in parts if "**" in part]
     return re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", "\n\n".join(kept))
 
 

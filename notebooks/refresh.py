@@ -97,7 +97,7 @@ def faults(notebook: nbformat.NotebookNode) -> list[str]:
             text = output.get("text", "" if prose.startswith("```python") else prose)
             checks = {
                 "an error": output.output_type == "error",
-                "a warning": output.get("name") == "stderr" or re.search("[Ww]arning:", text),
+                "a warning": output.get("name") == "stderr" or "arning:" in output.get("text", ""),
                 "a progress bar": re.search(r"\r|\x1b|it/s", text) or _PROGRESS.search(text),
                 "a path of this machine": _PATH.search(text),
             }

@@ -119,9 +119,8 @@ def test_the_lectures_have_the_lessons_formulas_and_pictures(tmp_path):
     first, second = (path.read_text("utf-8") for path in sorted(tmp_path.iterdir()))
     assert "(Eq. 2)" in first and "(Eq. 8)" in second and 'type="range"' in second
     assert min(page.count("data:image/png") for page in (first, second)) > 5
-    assert publish["points"]("## A\n\nOne. **Two.** Three **x**.\n\n$$y$$") == (
-        "- **Two.**\n\n- Three **x**.\n\n$$y$$"
-    )
+    prose = f"## A\n\n{'Long. ' * 40}**B. C.** D. See Eq. 2 for **e**.\n\n$$y$$"
+    assert publish["points"](prose) == "- **B. C.**\n\n- See Eq. 2 for **e**.\n\n$$y$$"
 
 
 def test_missing_data_is_a_reason_to_skip(tmp_path, monkeypatch):
