@@ -83,6 +83,7 @@ def copied(tmp_path):
 
 def test_the_five_files_copied_out_give_the_logits_of_fit(copied, splits, tiny_bert, tmp_path):
     settings = dict(model=tiny_bert, epochs=2, lr=1e-3, dropout=0.0, stratify_steps=20)
+    settings |= dict(coarse_steps=20, coarse_lr=3e-3)
     lists = {k: (v.text_a, v.text_b, v.labels) for k, v in splits.items()}
     copied(
         "import torch\n"

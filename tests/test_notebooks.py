@@ -158,7 +158,7 @@ def test_paths_and_progress_are_stripped(tmp_path, monkeypatch):
         (new_output("stream", name="stderr", text="careful\n"), "a warning"),
         (new_output("stream", text="warning: few rows\n"), "a warning"),
         (new_output("stream", text=" 10%|#   | 1/10 [3.2it/s]"), "a progress bar"),
-        (new_output("display_data", {"image/png": "A" * 200_000}), "larger than"),
+        (new_output("display_data", {"image/png": "A" * 250_000}), "larger than"),
         (new_output("error", ename="KeyError", evalue="", traceback=[]), "an error"),
     ],
 )

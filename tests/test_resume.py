@@ -67,7 +67,8 @@ def test_a_run_stopped_after_every_write_ends_the_same(
 
     def save_and_stop(self, name, value):
         save(self, name, value)
-        raise KeyboardInterrupt
+        if self.folder:
+            raise KeyboardInterrupt
 
     monkeypatch.setattr(store.Store, "save", save_and_stop)
     while not (tmp_path / "metrics.json").exists():
@@ -102,7 +103,7 @@ def test_a_full_disk_at_any_write_loses_nothing(splits, tmp_path, monkeypatch, n
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
 def test_real_signals_in_each_stage(tmp_path):
     folder = tmp_path / "run"
-    flags = "--max-train 1500 --max-eval 50 --epochs 2 --checkpoint-every 0".split()
+    flags = "--max-train 1500 --max-eval 50 --epochs 2 --tries 1 --checkpoint-every 0".split()
     arguments = [sys.executable, "-m", "bai_min.train", *flags, "--out", folder]
     stops = {"reference": signal.SIGINT, "fine": signal.SIGKILL, "coarse-1": signal.SIGTERM}
     for stage, number in stops.items():
@@ -117,7 +118,7 @@ def test_real_signals_in_each_stage(tmp_path):
             process.send_signal(number)
             assert b"Traceback" not in process.communicate()[1]
         assert process.returncode in (128 + number, -signal.SIGKILL)
-    options = dict(max_train=1500, max_eval=50, epochs=2)
+    options = dict(max_train=1500, max_eval=50, epochs=2, tries=1)
     assert_close(fit(**options, out=folder).logits, fit(**options).logits, rtol=0, atol=0)
 
 

@@ -34,6 +34,13 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
     check_name(o.method)
     if "edition" not in options and o.edition < edition_of(o):
         note(f"{o.out} keeps the settings of an earlier release. Another --out gets today's.")
+    elif (
+        o.method == "bai" and o.envs[1:] and o.edition > 1 and not (o.coarse_steps and o.coarse_lr)
+    ):
+        note(
+            "The given --epochs, --steps or --lr holds in the coarse round too, which may then "
+            "hardly move. --coarse-steps and --coarse-lr set its own."
+        )
     with on_device(pick_device(o.device)):
         run = Run(o, splits)
         check_method(run)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from ..run.folder import default_folder
 from ..run.options import Options, Parser
@@ -13,8 +14,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser("python -m bai_min.train", "Train BAI or a baseline, and score it.")
     given = vars(parser.parse_args(argv))
     if "out" not in given:  # the folder in which an earlier edition began this run, or today's
-        editions = [given["edition"]] if "edition" in given else range(1, EDITION + 1)
-        folders = [default_folder(Options(**given | {"edition": e})) for e in editions]
+        editions: list[dict[str, Any]] = [{"edition": e + 1} | given for e in range(EDITION)]
+        folders = [default_folder(Options(**options)) for options in editions]
         given["out"] = next((f for f in folders if (f / "run.json").exists()), folders[-1])
     result = fit(**given)
     if os.environ.get("RANK", "0") == "0":

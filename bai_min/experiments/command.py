@@ -101,7 +101,8 @@ def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
 
 def _seeded(given: dict[str, Any], seed: int) -> Options:
     """A method that has not changed keeps its edition, and so finds its stored results."""
-    return Options(**{"edition": edition_of(Options(**given))} | given | {"seed": seed})
+    given = {"edition": edition_of(Options(**given))} | given | {"seed": seed}
+    return Options(**given)
 
 
 def _compare(

@@ -64,7 +64,7 @@ def slider(frames: Mapping[str, Figure]) -> None:
     """
     from IPython.display import display
 
-    pictures = []
+    pictures: list[str] = []
     for caption, figure in frames.items():
         figure.savefig(file := io.BytesIO(), format="webp", pil_kwargs={"quality": 70})
         source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"

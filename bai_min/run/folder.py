@@ -143,8 +143,8 @@ def verify(folder: Path, beginning: str) -> None:
 
 def stored_options(config: dict[str, Any]) -> Options:
     """The options of a stored run. Those added since it was made leave it as it was."""
-    known = {f.name: config[f.name] for f in fields(Options) if f.name in config}
-    return Options(**{"edition": 1} | known)
+    config = {"edition": 1} | config
+    return Options(**{f.name: config[f.name] for f in fields(Options) if f.name in config})
 
 
 def resumed(given: dict[str, Any]) -> dict[str, Any]:
