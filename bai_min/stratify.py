@@ -31,8 +31,9 @@ def gumbel_softmax(matrix: Tensor, temperature: float = 1.0) -> Tensor:
     """
     uniform = torch.rand_like(matrix).clamp(min=1e-20)
     noise = -torch.log(-torch.log(uniform))
-    soft = ((matrix + noise) / temperature).softmax(-1)
-    hard = F.one_hot(soft.argmax(-1), soft.shape[-1])
+    # Each row's softmax. Written as softmax(1), a CPU takes several times as long over it.
+    soft = ((matrix + noise) / temperature).T.softmax(0).T
+    hard = torch.zeros_like(soft).scatter(1, soft.max(1, keepdim=True).indices, 1.0)
     return hard + (soft - soft.detach())  # the bracket is 0, but has soft's gradient
 
 
@@ -55,7 +56,7 @@ def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
     rows = len(gradient)
     # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
     scale = rows / gradient.square().mean().clamp(min=1e-20)
-    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()  # (D, n)
+    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()  # (D, n), by columns
     optimizer = torch.optim.Adam([matrix], lr=lr, maximize=True)
     while True:
         yield matrix.detach()

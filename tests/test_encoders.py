@@ -17,9 +17,12 @@ from transformers import (
 )
 
 from bai_min import InputError, fit
+from bai_min.data import Features
 from bai_min.reader import read_pairs
+from bai_min.run import passes
 from bai_min.run.classifier import Classifier
 from bai_min.run.encoders import load_encoder, load_tokenizer
+from bai_min.run.folder import Store
 from bai_min.run.speed import CheapDropout, speed_up
 from bai_min.train import BasicRun, Hyperparameters
 
@@ -188,3 +191,15 @@ def test_no_model_is_loaded_with_kernels_from_the_hub(tiny_bert, monkeypatch, sp
     load_encoder(tiny_bert, 0.1, CPU)
     BasicRun(splits, Hyperparameters(model=tiny_bert)).new_encoder()
     assert seen == [False, False]
+
+
+def test_a_pass_in_blocks_keeps_each_row_in_its_place(monkeypatch, tmp_path):
+    """Also after a pass that sorted all rows together has left its cache."""
+    torch.manual_seed(0)
+    inputs, module = Features(torch.randn(23, 3)), torch.nn.Linear(3, 2)
+    inputs.lengths = torch.randint(1, 9, (23,))
+    monkeypatch.setattr(passes, "_CHUNK", 4)
+    for block in (100, 8):
+        monkeypatch.setattr(passes, "_BLOCK", block)
+        found = passes.one_pass(module, inputs, 2, "", store=Store(tmp_path), name="fine.features")
+        assert_close(found, module(inputs.values))

@@ -11,6 +11,7 @@ from .folder import Store
 from .precision import autocast
 
 _CHUNK = 4096  # rows in each file of the cache
+_BLOCK = 2**19  # rows that are sorted together, so that a table on the disk fills piece by piece
 
 
 def one_pass(
@@ -41,7 +42,10 @@ def one_pass(
             progress.update(done := done + len(piece))
         return add_up(torch.cat(pieces).to(device)).cpu()
 
-    for i, places in enumerate(inputs.lengths[rows].argsort(stable=True).split(_CHUNK)):
+    blocks = enumerate(inputs.lengths[rows].split(_BLOCK))
+    order = torch.cat([i * _BLOCK + lengths.argsort(stable=True) for i, lengths in blocks])
+    name += ".blocks" * (len(rows) > _BLOCK)  # an older cache has these rows in another order
+    for i, places in enumerate(order.split(_CHUNK)):
         if (part := store.load(f"{name}.{i}")) is None:
             store.save(f"{name}.{i}", part := compute(rows[places], i * _CHUNK))
         if table is None:
