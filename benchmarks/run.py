@@ -86,14 +86,18 @@ def limits(run: Run) -> dict[str, float]:
 
 def ratios(turns: dict[str, Any], pairs: int) -> dict[str, float]:
     """One round's comparisons. `pairs` counts every epoch's."""
-    seconds = {name: turns[name]["seconds"] for name in (*OURS, *PEERS)}
-    loop, limit = turns["our naive"]["loop"], turns["limits"]
-    return {f"{name} / our loop": seconds[name] / loop for name in list(PEERS)[:3]} | {
-        "literal BAI / our BAI": seconds["literal BAI"] / seconds["our BAI"],
-        "our BAI / our naive": seconds["our BAI"] / seconds["our naive"],
-        "Eq. 5 / an epoch, 400,000 rows": limit["Eq. 5"] / (400_000 * loop / pairs),
-        "useful FLOP/s / a large product's": limit["FLOP"] * pairs / loop / limit["peak"],
+    seconds = {name: turns[name]["seconds"] for name in (*OURS, *PEERS) if name in turns}
+    loop = turns["our naive"]["loop"]
+    found = {
+        f"{name} / our loop": seconds[name] / loop for name in list(PEERS)[:3] if name in turns
     }
+    if "literal BAI" in turns:
+        found["literal BAI / our BAI"] = seconds["literal BAI"] / seconds["our BAI"]
+        found["our BAI / our naive"] = seconds["our BAI"] / seconds["our naive"]
+    if limit := turns.get("limits"):
+        found["Eq. 5 / an epoch, 400,000 rows"] = limit["Eq. 5"] / (400_000 * loop / pairs)
+        found["useful FLOP/s / a large product's"] = limit["FLOP"] * pairs / loop / limit["peak"]
+    return found
 
 
 def spread(values: list[float], digits: int) -> str:
@@ -111,10 +115,12 @@ def main() -> None:
     shared = "task data_dir preset model max_train max_eval epochs batch_size tries"
     shared += " device precision"
     parser = Parser("python benchmarks/run.py", __doc__, shared)
-    parser.add_argument("--repeats", type=int, default=3, help="rounds, each with its own seed")
+    parser.add_argument("--repeats", type=int, default=5, help="rounds, each with its own seed")
     parser.add_argument("--json", action="store_true", help="print every measurement")
+    parser.add_argument("--only", choices=PEERS, help="this peer alone, beside our code")
     given = vars(parser.parse_args())
-    repeats, as_json = given.pop("repeats"), given.pop("json")
+    repeats, as_json, only = given.pop("repeats"), given.pop("json"), given.pop("only")
+    names = [*list(OURS)[: 1 + ("BAI" in only)], only] if only else [*OURS, *PEERS]
     given = dict(task="mnli", preset="small", max_train=2000, max_eval=500) | given
     if repeats < 1 or given["task"] == "toy":
         raise InputError("The benchmark needs a real --task, and --repeats 1 or more.")
@@ -130,7 +136,7 @@ def main() -> None:
     rounds: list[dict[str, Any]] = [{} for _ in range(repeats)]
     with context.Pool(1, maxtasksperchild=1) as pool:  # a process each, for its peak memory
         for seed, turns in enumerate(rounds):
-            for name in (*OURS, *PEERS, "limits"):
+            for name in names if only else [*names, "limits"]:
                 note(f"Round {seed + 1} of {repeats}: {name}")
                 turns[name] = pool.apply(measure, (name, Options(**given, seed=seed)))
     compared = [ratios(turns, pairs) for turns in rounds]
@@ -140,10 +146,7 @@ def main() -> None:
         print(json.dumps({"setting": setting, "rounds": rounds, "ratios": compared}, indent=1))
         return
     columns = {"seconds": 1, "accuracy": 3, "MB": 0}
-    rows = [
-        [n, *(spread([r[n][k] for r in rounds], d) for k, d in columns.items())]
-        for n in (*OURS, *PEERS)
-    ]
+    rows = [[n, *(spread([r[n][k] for r in rounds], d) for k, d in columns.items())] for n in names]
     print(
         setting, table(["median (range)", "seconds", "dev accuracy", "peak MB"], rows), sep="\n\n"
     )

@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
-from bai_min import Options
+from bai_min import Options, Pairs, fit
 from bai_min.run import Run
 
 
@@ -40,3 +40,14 @@ def test_the_ratios_of_a_hand_worked_round(benchmark_module):
     turns = {name: {"seconds": value, "loop": 10} for name, value in seconds.items()}
     turns["limits"] = {"FLOP": 3e6, "peak": 1e9, "Eq. 5": 200}
     assert list(run.ratios(turns, pairs=1000).values()) == approx([5, 2, 4, 6, 2, 0.05, 0.3])
+    alone = {name: turns[name] for name in ("our naive", "Trainer at its best")}
+    assert run.ratios(alone, pairs=1000) == {"Trainer at its best / our loop": 2}
+
+
+def test_pipeline_and_we_are_timed_on_the_same_answers(benchmark_module, tiny_bert, tmp_path):
+    texts, labels = ["the doctor", "the lawyer"] * 32, ["same", "other"] * 32
+    pairs = Pairs(texts, texts, labels)
+    small = dict(batch_size=16, epochs=8, lr=1e-2, dropout=0.0, method="naive")
+    fit({"train": pairs, "dev": pairs}, model=tiny_bert, out=tmp_path, **small)
+    theirs, ours = benchmark_module("scoring").contestants(str(tmp_path / "model"), "cpu")
+    assert theirs(pairs) == ours(pairs) == labels
