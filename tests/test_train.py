@@ -4,6 +4,7 @@ import copy
 import csv
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -123,6 +124,21 @@ def test_the_schedule_is_the_usual_one_without_its_first_step_at_zero():
 def test_a_flag_overrides_its_preset():
     options = Options(task="fever", preset="released", envs=[3])
     assert (options.envs, options.penalty, options.lr) == ((3,), (1e5, 100), 2e-5)
+
+
+def test_a_slow_first_step_does_not_mislead_the_estimate(command, monkeypatch):
+    spent, schedule = [], train.warm_up_then_decay
+    clock = SimpleNamespace(perf_counter=lambda: sum(spent))
+
+    def slow(step, steps):
+        spent.append(2 if step else 600)
+        return schedule(step, steps)
+
+    monkeypatch.setattr("bai_min.run.watcher.time", clock)
+    monkeypatch.setattr(train, "warm_up_then_decay", slow)
+    flags = "--method naive --max-train 640 --max-eval 64 --epochs 1 --batch-size 32".split()
+    # 20 steps, and 128 scored rows that count as two more, at 2 s each
+    assert "should take about 44 s" in command(train_command, *flags)[2]
 
 
 def test_a_run_from_the_command_line_and_its_folder(command, tmp_path):

@@ -58,7 +58,7 @@ class Watcher:
         else:
             self.run.store.drop_unused()
         self.is_new = not saved
-        self.first_step, self.first_seconds = self.state["step"], self.state["seconds"]
+        self.first_step = self.state["step"]
         self.progress = Progress(self.name, self.steps, self.first_step)
         self.clock = self.saved_at = time.perf_counter()
         return self.first_step
@@ -69,6 +69,8 @@ class Watcher:
         if state["step"] % _CHECK_EVERY == 0 or state["step"] == self.steps:
             self._check()
         state["seconds"] += time.perf_counter() - self.clock
+        if state["step"] == self.first_step + 1:
+            self.warmed_up_at = state["seconds"]
         self.progress.update(state["step"])
         if state["step"] in self.looks:
             self._look()
@@ -140,8 +142,8 @@ class Watcher:
         looks.append({"step": self.state["step"], "accuracy": accuracy})
 
     def seconds_a_step(self) -> float | None:
-        """The speed, once there have been enough steps to know it."""
-        done = self.state["step"] - self.first_step
-        seconds = self.state["seconds"] - self.first_seconds
-        enough = done >= min(100, self.steps - self.first_step) or seconds >= 15
-        return seconds / done if enough else None
+        """The speed, once it is known. The first step is far slower, and does not count."""
+        done = self.state["step"] - self.first_step - 1
+        seconds = self.state["seconds"] - self.warmed_up_at
+        enough = done >= 100 or self.state["step"] == self.steps or (done >= 10 and seconds >= 15)
+        return seconds / done if enough and done else None
