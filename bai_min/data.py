@@ -81,9 +81,9 @@ class Tokens:
         self.truncated = 0  # rows that were longer than max_length
         pieces: dict[str, list[np.ndarray]] = {}
         lengths: list[int] = []
-        for start in range(0, len(pairs), 4096):  # in pieces: Python's lists of ids are large
-            a = pairs.text_a[start : start + 4096]
-            b = pairs.text_b and pairs.text_b[start : start + 4096]
+        for start in range(0, len(pairs), 256):  # many lists of ids at once are large and slow
+            a = pairs.text_a[start : start + 256]
+            b = pairs.text_b and pairs.text_b[start : start + 256]
             encode = partial(tokenizer, truncation=True, return_attention_mask=False)
             encoded = encode(a, b, max_length=max_length)
             for key, rows in encoded.items():  # segment ids too, for the models that take them

@@ -193,13 +193,21 @@ def test_no_model_is_loaded_with_kernels_from_the_hub(tiny_bert, monkeypatch, sp
     assert seen == [False, False]
 
 
-def test_a_pass_in_blocks_keeps_each_row_in_its_place(monkeypatch, tmp_path):
-    """Also after a pass that sorted all rows together has left its cache."""
+@pytest.mark.parametrize("in_memory", [2**29, 0])
+@pytest.mark.parametrize("first_block", [8, 100])  # 100: all together, as format 1 has them
+def test_a_pass_in_blocks_resumes_with_each_row_in_its_place(
+    monkeypatch, tmp_path, first_block, in_memory
+):
     torch.manual_seed(0)
-    inputs, module = Features(torch.randn(23, 3)), torch.nn.Linear(3, 2)
+    inputs, module, seen = Features(torch.randn(23, 3)), torch.nn.Linear(3, 2), []
     inputs.lengths = torch.randint(1, 9, (23,))
+    expected = module(inputs.values)
+    module.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
+    monkeypatch.setattr("bai_min.run.folder._IN_MEMORY", in_memory)
     monkeypatch.setattr(passes, "_CHUNK", 4)
-    for block in (100, 8):
+    for block in (first_block, 8):
         monkeypatch.setattr(passes, "_BLOCK", block)
         found = passes.one_pass(module, inputs, 2, "", store=Store(tmp_path), name="fine.features")
-        assert_close(found, module(inputs.values))
+        assert_close(found, expected)
+        next(tmp_path.glob("cache/*.3.pt")).unlink()
+    assert sum(seen) == 23 + 4

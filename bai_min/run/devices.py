@@ -1,6 +1,8 @@
 """Where the tensors live: the device, its precision, and the other processes of `torchrun`."""
 
+import ctypes
 import os
+import platform
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,6 +95,27 @@ def on_device(device: torch.device) -> Iterator[None]:
     if join:
         dist.barrier()
         dist.destroy_process_group()
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Keep freed memory for the next tensor, in a loop that makes large ones at every step.
+
+    glibc hands them back to the system, and getting them again takes longer than Eq. 5 itself.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4  # malloc.h
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:  # the values that glibc reaches by itself, once it has seen large tensors
+        libc.mallopt(mmap_max, 2**16)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**26)
+        libc.malloc_trim(0)
 
 
 def by_first(compute: Callable[[], T]) -> T:

@@ -77,13 +77,16 @@ class Store:
             self.save(name, value := compute())
         return value
 
-    def table(self, rows: int, width: int) -> Tensor:
-        """An empty tensor, on the disk if it is large."""
+    def table(self, rows: int, blocks: Iterator[Tensor]) -> Tensor:
+        """The blocks, of this many rows in all, as one tensor. It is on the disk if it is large."""
+        width = (block := next(blocks)).shape[1]
         if rows * width * 4 <= _IN_MEMORY:
-            return torch.empty(rows, width)
+            return torch.cat([block, *blocks])
         with tempfile.TemporaryFile(dir=self.folder if rank() == 0 else None) as file:
-            for _ in range(0, rows, 1024):  # so that a full disk is an error now, not a crash later
-                file.write(bytes(1024 * width * 4))
+            # Written through the map instead, it is slower, and a full disk is a crash.
+            file.write(block.numpy().data)
+            for block in blocks:
+                file.write(block.numpy().data)
             file.flush()
             return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(rows, width)))
 

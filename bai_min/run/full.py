@@ -21,7 +21,7 @@ from ..reader.tasks import match_label
 from ..shortcuts.environment_report import summary
 from ..train import BasicRun, Loss, Stage
 from .classifier import Classifier
-from .devices import by_first, my_share, parallel, pick_device, seed_step
+from .devices import by_first, my_share, parallel, pick_device, reusing_memory, seed_step
 from .encoders import is_fine_tuned, is_toy, load_encoder, load_for_repair, load_tokenizer
 from .folder import Store, digest, file_digest, read_json, read_partitions
 from .options import MAX_ENVS, Options
@@ -228,7 +228,8 @@ class Run(BasicRun):
         if n in self.borrowed:
             membership = self.borrowed[n]
         else:
-            membership = self.store.remember(f"partition-{n}", lambda: by_first(find))
+            with reusing_memory():
+                membership = self.store.remember(f"partition-{n}", lambda: by_first(find))
         self.partitions[n] = membership
         names = [] if self.borrowed else environment_names(self.options, self.splits["train"])
         if membership.shape[1] < n and not names:

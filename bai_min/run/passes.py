@@ -1,5 +1,7 @@
 """A model's outputs for many rows: shared among the processes, with progress, and resumable."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +13,7 @@ from .folder import Store
 from .precision import autocast
 
 _CHUNK = 4096  # rows in each file of the cache
-_BLOCK = 2**19  # rows that are sorted together, so that a table on the disk fills piece by piece
+_BLOCK = 16 * _CHUNK  # rows that are sorted together, so that a table on the disk fills in order
 
 
 def one_pass(
@@ -26,7 +28,7 @@ def one_pass(
     name: str = "",
 ) -> Tensor:
     """What `predict` gives. A `store` keeps the finished chunks under `name`."""
-    store, table, device = store or Store(), None, next(module.parameters()).device
+    store, device = store or Store(), next(module.parameters()).device
     rows = torch.arange(len(inputs.lengths)) if rows is None else rows
     progress = Progress(title, len(rows))
 
@@ -42,15 +44,21 @@ def one_pass(
             progress.update(done := done + len(piece))
         return add_up(torch.cat(pieces).to(device)).cpu()
 
-    blocks = enumerate(inputs.lengths[rows].split(_BLOCK))
-    order = torch.cat([i * _BLOCK + lengths.argsort(stable=True) for i, lengths in blocks])
-    name += ".blocks" * (len(rows) > _BLOCK)  # an older cache has these rows in another order
-    for i, places in enumerate(order.split(_CHUNK)):
-        if (part := store.load(f"{name}.{i}")) is None:
-            store.save(f"{name}.{i}", part := compute(rows[places], i * _CHUNK))
-        if table is None:
-            table = store.table(len(rows), part.shape[1])
-        table[places] = part
+    # Up to 2**19 rows may be in a cache that has all of them sorted together, under the bare name.
+    if len(rows) <= _BLOCK or (len(rows) <= 2**19 and store.load(f"{name}.0") is not None):
+        size = len(rows)
+    else:
+        size, name = _BLOCK, f"{name}.by{_BLOCK}"
+
+    def block(start: int) -> Tensor:
+        order = inputs.lengths[rows[start : start + size]].argsort(stable=True)
+        for i, places in enumerate(order.split(_CHUNK), start // _CHUNK):
+            part = store.remember(f"{name}.{i}", partial(compute, rows[start + places], i * _CHUNK))
+            if i * _CHUNK == start:
+                outputs = torch.empty(len(order), part.shape[1])
+            outputs[places] = part
+        return outputs
+
+    table = store.table(len(rows), map(block, range(0, len(rows), size)))
     progress.update(len(rows))
-    assert table is not None
     return table
