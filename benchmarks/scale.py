@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -60,8 +61,8 @@ def main() -> None:
             for name, count in {"dev": 1000, "train": rows}.items():
                 with (path := Path(folder, f"{name}.jsonl")).open("w", encoding="utf-8") as file:
                     file.writelines(lines[i % len(lines)] for i in range(count))
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                result = pool.apply(measure, (path, Path(folder, "run"), options.model))
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                result = pool.submit(measure, path, Path(folder, "run"), options.model).result()
             print({"rows": rows} | result, flush=True)
 
 
