@@ -211,3 +211,11 @@ def test_a_pass_in_blocks_resumes_with_each_row_in_its_place(
         assert_close(found, expected)
         next(tmp_path.glob("cache/*.3.pt")).unlink()
     assert sum(seen) == 23 + 4
+
+
+@pytest.mark.parametrize("in_memory", [2**29, 0])
+def test_a_table_without_blocks_is_the_callers_to_fill(monkeypatch, tmp_path, in_memory):
+    monkeypatch.setattr("bai_min.run.folder._IN_MEMORY", in_memory)
+    table = Store(tmp_path).table(rows=1500, width=2)
+    table[1499] = 1.0
+    assert table.shape == (1500, 2) and table.sum() == 2

@@ -7,7 +7,7 @@ import pickle
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -77,16 +77,15 @@ class Store:
             self.save(name, value := compute())
         return value
 
-    def table(self, rows: int, blocks: Iterator[Tensor]) -> Tensor:
-        """The blocks, of this many rows in all, as one tensor. It is on the disk if it is large."""
-        width = (block := next(blocks)).shape[1]
+    def table(self, rows: int, width: int, blocks: Iterable[Tensor] | None = None) -> Tensor:
+        """A tensor of these blocks of rows, or of zeros. It is on the disk if it is large."""
+        if blocks is None:
+            blocks = torch.zeros(width).expand(rows, width).split(1024)
         if rows * width * 4 <= _IN_MEMORY:
-            return torch.cat([block, *blocks])
+            return torch.cat(list(blocks))
         with tempfile.TemporaryFile(dir=self.folder if rank() == 0 else None) as file:
-            # Written through the map instead, it is slower, and a full disk is a crash.
-            file.write(block.numpy().data)
-            for block in blocks:
-                file.write(block.numpy().data)
+            for block in blocks:  # through the map it would be slower, and a full disk a crash
+                file.write(block.contiguous().numpy().data)
             file.flush()
             return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(rows, width)))
 

@@ -1,6 +1,7 @@
 """A model's outputs for many rows: shared among the processes, with progress, and resumable."""
 
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -59,6 +60,7 @@ def one_pass(
             outputs[places] = part
         return outputs
 
-    table = store.table(len(rows), map(block, range(0, len(rows), size)))
+    first, rest = block(0), map(block, range(size, len(rows), size))
+    table = store.table(len(rows), first.shape[1], chain([first], rest))
     progress.update(len(rows))
     return table
