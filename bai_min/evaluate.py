@@ -1,4 +1,11 @@
-"""From a model to logits, from logits to scores, and the control for a moved threshold."""
+"""From a model to logits, from logits to scores, and the control for a moved threshold.
+
+Accuracy alone can mislead. A model that merely says "no" more often gains on any test set whose
+answer is mostly "no". So `score` also reports each class and the AUC, and `matching_offsets`
+builds the model that has changed in nothing but that.
+
+Shapes: D rows in a split, K classes.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,29 +30,40 @@ def predict(
 
     `mixed` computes them in bfloat16.
     """
-    device, was_training = next(model.parameters()).device, model.training
-    rows = torch.arange(len(inputs.lengths)) if rows is None else rows
-    by_length = inputs.lengths[rows].argsort(stable=True)  # so that little is padding
+    if rows is None:
+        rows = torch.arange(len(inputs.lengths))
+    device = next(model.parameters()).device
+    precision = torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
+    by_length = inputs.lengths[rows].argsort(stable=True)  # so that little of a batch is padding
+
+    was_training = model.training
     model.eval()
-    with torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext():
-        outputs = [model(to_device(inputs[b], device)) for b in rows[by_length].split(batch_size)]
+    outputs = []
+    with precision:
+        for batch_rows in rows[by_length].split(batch_size):
+            outputs.append(model(to_device(inputs[batch_rows], device)))
     model.train(was_training)
-    return torch.cat(outputs).float().cpu()[by_length.argsort()]
+
+    original_order = by_length.argsort()  # undoes the sorting
+    return torch.cat(outputs).float().cpu()[original_order]
 
 
 def answers(logits: Tensor, classes: Sequence[str], labels: Iterable[str]) -> list[str]:
-    """The predicted names, in the terms of a split with these labels.
+    """Each row's predicted class by name, in the terms of a split that has these labels.
 
-    Where a split merges classes, as HANS does with "non-entailment", the argmax comes first and
-    the merge second: probabilities of 0.4, 0.3 and 0.3 mean entailment.
+    A split may merge classes. A model may know entailment, neutral and contradiction, while the
+    test set HANS has only entailment and "non-entailment". The argmax comes first and the merge
+    second, so probabilities of 0.4, 0.3 and 0.3 mean entailment.
     """
     names = list(classes)
-    for merged in set(labels) - set(classes):
-        kept = merged.removeprefix("non-")
-        if kept not in classes:
-            raise InputError(f"The label {merged!r} is none of the classes {', '.join(classes)}.")
-        names = [name if name == kept else merged for name in classes]
-    return [names[k] for k in logits.argmax(1).tolist()]
+    for merged_label in set(labels) - set(classes):
+        kept_class = merged_label.removeprefix("non-")
+        if kept_class not in classes:
+            raise InputError(
+                f"The label {merged_label!r} is none of the classes {', '.join(classes)}."
+            )
+        names = [name if name == kept_class else merged_label for name in classes]
+    return [names[k] for k in logits.argmax(dim=1).tolist()]
 
 
 def auc(scores: Tensor, positive: Tensor) -> float:
@@ -53,85 +71,141 @@ def auc(scores: Tensor, positive: Tensor) -> float:
 
     scores is (D,), and positive is (D,) of booleans. No threshold can change it.
     """
+    positives = scores[positive]
     negatives = scores[~positive].sort().values
-    below = torch.searchsorted(negatives, scores[positive])
-    not_above = torch.searchsorted(negatives, scores[positive], right=True)
-    return int((below + not_above).sum()) / (2 * len(below) * len(negatives))
+    # For each positive row, count the negative rows below it: without its ties, and with them.
+    below = torch.searchsorted(negatives, positives)
+    below_or_tied = torch.searchsorted(negatives, positives, right=True)
+    wins = int((below + below_or_tied).sum()) / 2
+    return wins / (len(positives) * len(negatives))
 
 
 def accuracy_by(groups: Iterable[Any], correct: Iterable[bool]) -> dict[Any, float]:
     """Each group's share of correct rows, for the groups that occur."""
-    members = defaultdict(list)
-    for group, right in zip(groups, correct, strict=True):
-        members[group].append(right)
-    return {group: sum(members[group]) / len(members[group]) for group in sorted(members)}
+    outcomes = defaultdict(list)
+    for group, is_correct in zip(groups, correct, strict=True):
+        outcomes[group].append(is_correct)
+    return {group: sum(outcomes[group]) / len(outcomes[group]) for group in sorted(outcomes)}
 
 
 def score(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> dict[str, Any]:
     """Accuracy on one split, and what it takes to judge it. `classes` names the logits' columns."""
-    gold, counts = pairs.labels, Counter(pairs.labels)
-    said = answers(logits, classes, counts)
-    correct = [a == b for a, b in zip(said, gold, strict=True)]
+    labels = pairs.labels
+    label_counts = Counter(labels)
+    predictions = answers(logits, classes, label_counts)
+    correct = [prediction == label for prediction, label in zip(predictions, labels, strict=True)]
+    per_class = accuracy_by(labels, correct)
+
     scores: dict[str, Any] = {
-        "rows": len(gold),
-        "accuracy": sum(correct) / len(gold),
-        "majority": max(counts.values()) / len(gold),
-        "per_class": accuracy_by(gold, correct),
+        "rows": len(labels),
+        "accuracy": sum(correct) / len(labels),
+        "majority": max(label_counts.values()) / len(labels),  # the best constant answer's accuracy
+        "per_class": per_class,
+        "macro_f1": _macro_f1(per_class, label_counts, Counter(predictions)),
     }
-    times_said = Counter(said)  # F1 = 2 · hits / (rows of the class + answers of the class)
-    f1 = [2 * scores["per_class"][k] * n / (n + times_said[k]) for k, n in sorted(counts.items())]
-    scores["macro_f1"] = sum(f1) / len(f1)
-    if len(counts) == 2:
-        one, other = sorted(counts, key=lambda name: name not in classes)
-        own = logits[:, classes.index(one)]
-        rival = logits[:, classes.index(other)] if other in classes else logits.logsumexp(1)
-        scores["auc"] = auc(own - rival, torch.tensor([name == one for name in gold]))
+    if len(label_counts) == 2:
+        scores["auc"] = _auc_of_two_labels(logits, classes, labels)
+    return scores | _scores_by_extra_columns(pairs, correct)
 
-    def within(column: str) -> dict[str, dict[str, float]]:
-        """{the column's value: {label: accuracy}}"""
-        table: dict[str, dict[str, float]] = defaultdict(dict)
-        cells = zip(pairs.extra[column], gold, strict=True)
-        for (value, label), accuracy in accuracy_by(cells, correct).items():
-            table[value][label] = accuracy
-        return dict(table)
 
-    if "heuristic" in pairs.extra:  # as HANS is reported
-        scores["by_heuristic"] = within("heuristic")
+def _macro_f1(
+    per_class: dict[str, float], label_counts: Counter[str], prediction_counts: Counter[str]
+) -> float:
+    """The mean over the classes of F1 = 2 · hits / (rows of the class + predictions of it)."""
+    f1 = []
+    for name, accuracy in per_class.items():
+        hits = accuracy * label_counts[name]
+        f1.append(2 * hits / (label_counts[name] + prediction_counts[name]))
+    return sum(f1) / len(f1)
+
+
+def _auc_of_two_labels(logits: Tensor, classes: Sequence[str], labels: list[str]) -> float:
+    """The AUC of a split that has two labels. The model may have more classes than that."""
+    positive, negative = dict.fromkeys(labels)  # the two labels
+    if positive not in classes:
+        positive, negative = negative, positive
+    if negative in classes:
+        rival_logit = logits[:, classes.index(negative)]
+    else:  # a merged label, such as "non-entailment": rank by the positive class's log-probability
+        rival_logit = logits.logsumexp(dim=1)
+    margin = logits[:, classes.index(positive)] - rival_logit
+    return auc(margin, torch.tensor([label == positive for label in labels]))
+
+
+def _scores_by_extra_columns(pairs: Pairs, correct: list[bool]) -> dict[str, Any]:
+    """Accuracy within each kind of row, for those of the optional columns that the split has."""
+    scores: dict[str, Any] = {}
+    if "heuristic" in pairs.extra:
+        scores["by_heuristic"] = _accuracy_table(pairs, "heuristic", correct)
     if "subcase" in pairs.extra:
         scores["by_subcase"] = accuracy_by(pairs.extra["subcase"], correct)
+
     if "group" in pairs.extra:
-        rows = Counter(zip(pairs.extra["group"], gold, strict=True))
-        scores["by_group"] = {
-            group: {k: {"accuracy": v, "rows": rows[group, k]} for k, v in by_label.items()}
-            for group, by_label in within("group").items()
-        }
-    for column in ("shortcut", "group"):  # the second wins, if there are both
-        if column in pairs.extra:
-            scores["worst_group"] = min(min(cells.values()) for cells in within(column).values())
+        table = _accuracy_table(pairs, "group", correct)
+        sizes = Counter(zip(pairs.extra["group"], pairs.labels, strict=True))
+        scores["by_group"] = {group: {} for group in table}
+        for group, by_label in table.items():
+            for label, accuracy in by_label.items():
+                cell = {"accuracy": accuracy, "rows": sizes[group, label]}
+                scores["by_group"][group][label] = cell
+        scores["worst_group"] = _lowest(table)
+    elif "shortcut" in pairs.extra:  # then the groups are what the known shortcuts point to
+        scores["worst_group"] = _lowest(_accuracy_table(pairs, "shortcut", correct))
     return scores
+
+
+def _accuracy_table(pairs: Pairs, column: str, correct: list[bool]) -> dict[str, dict[str, float]]:
+    """{a value of the column: {label: the accuracy on the rows that have both}}"""
+    cells = zip(pairs.extra[column], pairs.labels, strict=True)
+    table: dict[str, dict[str, float]] = defaultdict(dict)
+    for (value, label), accuracy in accuracy_by(cells, correct).items():
+        table[value][label] = accuracy
+    return dict(table)
+
+
+def _lowest(table: dict[str, dict[str, float]]) -> float:
+    return min(min(by_label.values()) for by_label in table.values())
 
 
 def matching_offsets(naive_dev: Tensor, method_dev: Tensor) -> Tensor:
     """The moved-threshold control: offsets (K,) to add to the naive model's logits.
 
-    With them it predicts each class on dev as often as the method does. What the method gains
-    over that control is more than a changed taste for some class.
+    The arguments are logits (D, K) on the same dev rows: of the plainly trained, "naive" model,
+    and of a method that claims to be better. With the offsets, the naive model predicts each class
+    as often as the method does. It has learnt nothing new, so a real gain must beat it.
     """
-    rows, classes = naive_dev.shape
-    wanted = method_dev.argmax(1).bincount(minlength=classes).tolist()
-    offsets = torch.zeros(classes)
-    for _ in range(min(100, 1 + 10**9 // (rows * classes**2))):  # rough, with hundreds of classes
-        if (naive_dev + offsets).argmax(1).bincount(minlength=classes).tolist() == wanted:
+    num_rows, num_classes = naive_dev.shape
+    wanted = _prediction_counts(method_dev)
+    offsets = torch.zeros(num_classes)
+    # One class's offset changes the others' counts, so we go round until all match. With hundreds
+    # of classes a round is slow, and we settle for fewer rounds and a rough match.
+    rounds = min(100, 1 + 10**9 // (num_rows * num_classes**2))
+    for _ in range(rounds):
+        if _prediction_counts(naive_dev + offsets) == wanted:
             break
-        for k in range(classes):
-            rivals = (naive_dev + offsets).index_fill(1, torch.tensor(k), -torch.inf).amax(1)
-            needed = (rivals - naive_dev[:, k]).sort().values  # the offset that wins each row
-            edges = torch.cat([needed[:1] - 1, needed, needed[-1:] + 1])
-            offsets[k] = edges[wanted[k] : wanted[k] + 2].mean()
+        for k in range(num_classes):
+            offsets[k] = _offset_that_wins(naive_dev, offsets, k, wanted[k])
     return offsets
 
 
-if __name__ == "__main__":  # python -m bai_min.evaluate. A copy of the five files needs none of it.
+def _prediction_counts(logits: Tensor) -> list[int]:
+    return logits.argmax(dim=1).bincount(minlength=logits.shape[1]).tolist()
+
+
+def _offset_that_wins(logits: Tensor, offsets: Tensor, k: int, count: int) -> Tensor:
+    """The offset with which class k wins `count` rows, while the other offsets stay as they are."""
+    rivals = logits + offsets
+    rivals[:, k] = -torch.inf
+    needed = rivals.amax(dim=1) - logits[:, k]  # class k wins a row once its offset exceeds this
+    needed = needed.sort().values
+    # An offset between edges[i] and edges[i + 1] wins i rows. The two ends allow for none and all.
+    edges = torch.cat([needed[:1] - 1, needed, needed[-1:] + 1])
+    return (edges[count] + edges[count + 1]) / 2
+
+
+# A copy of the five files needs nothing below this line.
+
+if __name__ == "__main__":  # python -m bai_min.evaluate
     from .commands import main
 
     main("evaluate")

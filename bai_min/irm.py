@@ -1,6 +1,17 @@
-"""The model, and invariant risk minimisation: penalties and heads (Eq. 3, 4, 7, 8, 9).
+"""The model, and the losses of invariant risk minimisation (IRM): Eq. 3, 4, 7, 8 and 9.
 
-XE is the cross-entropy. BAI trains with IRMv2, and Eq. 5 maximises a form of IRMv1's penalty.
+An environment is a subset of the training rows. A shortcut works in some environments and fails in
+others, while the true signal works in all. So IRM asks for one classifier that is the best in
+every environment at once. It has two versions:
+
+    IRMv1   one classifier, and a penalty if any environment would like to rescale its logits
+    IRMv2   one classifier, or head, for each environment, and a penalty if the heads differ
+
+BAI trains with IRMv2, first in a "fine" round with five environments and then in a "coarse" round
+with two. It uses IRMv1's penalty only to find those environments, in stratify.py.
+
+Shapes: B rows in a batch, K classes, H features, n environments. XE is the cross-entropy, and λ is
+the `penalty`. The equations are those of Yu et al. (EMNLP 2022).
 """
 
 from collections.abc import Callable
@@ -10,6 +21,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# IRMv1
+
 
 def irmv1_penalty(logits: Tensor, labels: Tensor) -> Tensor:
     """Eq. 3's second term for one environment: how much it would gain by rescaling the logits.
@@ -18,7 +31,8 @@ def irmv1_penalty(logits: Tensor, labels: Tensor) -> Tensor:
     logits is (B, K) and labels is (B,). The result can be differentiated by the logits.
     """
     w = torch.ones((), device=logits.device, requires_grad=True)
-    (slope,) = torch.autograd.grad(F.cross_entropy(w * logits, labels), w, create_graph=True)
+    loss = F.cross_entropy(w * logits, labels)
+    (slope,) = torch.autograd.grad(loss, w, create_graph=True)
     return slope.square()
 
 
@@ -26,49 +40,31 @@ def irmv1_loss(logits: Tensor, labels: Tensor, env: Tensor, penalty: float) -> T
     """Eq. 3, IRMv1: Σ_e XE_e + λ ‖∇_w XE_e‖², over the environments that occur in `env` (B,)."""
     loss = logits.new_zeros(())
     for e in env.unique():
-        z, y = logits[env == e], labels[env == e]
-        loss = loss + F.cross_entropy(z, y) + penalty * irmv1_penalty(z, y)
+        env_logits = logits[env == e]
+        env_labels = labels[env == e]
+        risk = F.cross_entropy(env_logits, env_labels)
+        loss = loss + risk + penalty * irmv1_penalty(env_logits, env_labels)
     return loss
 
 
-def head_variance(weights: Tensor) -> Tensor:
-    """Var(W) of Eq. 4: the mean over the heads of ‖W_e − W̄‖². weights is (n, K, H).
-
-    ‖·‖² sums over the entries: their mean would be weaker by K·H, and let the heads drift apart.
-    """
-    return (weights - weights.mean(0)).square().sum((1, 2)).mean()
-
-
-def relative_variance(weights: Tensor) -> Tensor:
-    """Var(W) as the authors' code has it: the mean over the heads of (‖W_e − W̄‖₂ / ‖W_e‖₁)²."""
-    distance = (weights - weights.mean(0)).square().sum((1, 2))
-    return (distance / weights.abs().sum((1, 2)).square()).mean()
-
-
-def environment_risk(logits: Tensor, labels: Tensor, env: Tensor, share: Tensor) -> Tensor:
-    """The mean over the environments of each one's loss, estimated from a batch.
-
-    mean_i XE_i / (n π_e(i)), where env (B,) is each row's environment and share (n,) holds π,
-    the environments' shares of the whole training set.
-    """
-    # A batch often lacks a small environment. Weighing rows stays unbiased even then.
-    weight = 1 / (len(share) * share[env])
-    return (weight * F.cross_entropy(logits, labels, reduction="none")).mean()
+# The model: an encoder under several heads
 
 
 class Heads(nn.Module):
     """Linear classifiers on shared features, without biases.
 
     `weight` (n, K, H) holds one trainable head for each environment of this round.
-    `frozen` (m, K, H) holds the heads of the earlier rounds.
+    `frozen` (m, K, H) holds the m heads of the earlier rounds. In the first round, m is 0.
     """
 
     frozen: Tensor
 
     def __init__(self, weight: Tensor, frozen: Tensor | None = None) -> None:
         super().__init__()
+        if frozen is None:
+            frozen = weight[:0]
         self.weight = nn.Parameter(weight.detach().clone())
-        self.register_buffer("frozen", (weight[:0] if frozen is None else frozen).detach().clone())
+        self.register_buffer("frozen", frozen.detach().clone())
 
     def all(self) -> Tensor:
         """Every head so far, the frozen ones first: (m + n, K, H)."""
@@ -76,14 +72,18 @@ class Heads(nn.Module):
 
     def mean(self) -> Tensor:
         """Eq. 9: W̄ (K, H), the mean of every head so far, frozen or not."""
-        return self.all().mean(0)
+        return self.all().mean(dim=0)
 
     def grow(self, n: int) -> "Heads":
         """Eq. 8's new Heads: all of these frozen, and n trainable ones that start at their mean."""
-        return Heads(self.mean().repeat(n, 1, 1), frozen=self.all())
+        new_heads = self.mean().repeat(n, 1, 1)
+        return Heads(new_heads, frozen=self.all())
 
     def forward(self, features: Tensor, env: Tensor | None = None) -> Tensor:
-        """Logits (B, K) from each row's own head, or without `env` from the mean head."""
+        """Logits (B, K). In training, `env` (B,) sends each row to its own environment's head.
+
+        A new text belongs to no environment, so without `env` the mean head answers.
+        """
         # Float32: the heads differ by less than half precision can tell.
         with torch.autocast(features.device.type, enabled=False):
             if env is None:
@@ -96,8 +96,49 @@ def environment_logits(features: Tensor, weights: Tensor, env: Tensor) -> Tensor
 
     features is (B, H), weights is (n, K, H), env is (B,), and the result is (B, K).
     """
-    every = torch.einsum("bh,nkh->bnk", features, weights)
-    return every[torch.arange(len(env), device=env.device), env]
+    from_every_head = torch.einsum("bh,nkh->bnk", features, weights)
+    rows = torch.arange(len(env), device=env.device)
+    return from_every_head[rows, env]
+
+
+class Model(nn.Module):
+    """f = W ∘ Φ. An encoder Φ is any module from a batch's inputs to features (B, H)."""
+
+    def __init__(self, encoder: nn.Module, heads: Heads) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.heads = heads
+
+    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        return self.heads(self.encoder(inputs))
+
+
+# IRMv2
+
+
+def head_variance(weights: Tensor) -> Tensor:
+    """Var(W) of Eq. 4: the mean over the heads of ‖W_e − W̄‖². weights is (n, K, H).
+
+    ‖·‖² sums over the entries: their mean would be weaker by K·H, and let the heads drift apart.
+    """
+    difference = weights - weights.mean(dim=0)
+    squared_distance = difference.square().sum(dim=(1, 2))  # (n,)
+    return squared_distance.mean()
+
+
+def environment_risk(logits: Tensor, labels: Tensor, env: Tensor, share: Tensor) -> Tensor:
+    """The mean over the environments of each one's loss, estimated from a batch.
+
+    Every environment counts the same, however small it is. With two environments that hold 90% and
+    10% of the training set, a row of the first weighs 1 / (2 · 0.9) and of the second
+    1 / (2 · 0.1). In general that is mean_i XE_i / (n π_e(i)), where env (B,) is each row's
+    environment and share (n,) holds π, the environments' shares of the whole training set.
+    """
+    # A batch often lacks a small environment. Weighing rows stays unbiased even then.
+    n = len(share)
+    row_weights = 1 / (n * share[env])
+    row_losses = F.cross_entropy(logits, labels, reduction="none")
+    return (row_weights * row_losses).mean()
 
 
 def irmv2_loss(
@@ -114,29 +155,28 @@ def irmv2_loss(
     (1/n) [Σ_e XE(W_e · Φ(X^e), Y) + λ Var(W)], where Var covers every head so far.
     env and share are as in `environment_risk`. With frozen heads this is Eq. 8, else Eq. 7.
     """
-    risk = environment_risk(heads(features, env), labels, env, share)
-    return risk + penalty / len(share) * variance(heads.all())
+    n = len(share)
+    risk = environment_risk(heads(features, env), labels, env, share)  # already divided by n
+    return risk + penalty / n * variance(heads.all())
 
 
-class Model(nn.Module):
-    """f = W ∘ Φ. An encoder Φ is any module from a batch's inputs to features (B, H)."""
-
-    def __init__(self, encoder: nn.Module, heads: Heads) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.heads = heads
-
-    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
-        return self.heads(self.encoder(inputs))
+# A Hugging Face model as the encoder Φ
 
 
 class Encoder(nn.Module):
-    """Φ, once `without_head` is called on it: a Hugging Face sequence classifier's features."""
+    """Wraps a Hugging Face sequence classifier. `Encoder(network).without_head()` is Φ.
+
+    Such a network ends in a linear layer from features to logits. We have our own heads, so we
+    replace that layer with one that does nothing, and the network then returns its features.
+    """
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
-        self.last = [name for name, m in network.named_modules() if isinstance(m, nn.Linear)][-1]
+        linear_layers = [
+            name for name, module in network.named_modules() if isinstance(module, nn.Linear)
+        ]
+        self.last = linear_layers[-1]  # the name of the network's own head
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         return self.network(**inputs).logits
@@ -148,7 +188,19 @@ class Encoder(nn.Module):
 
 
 def set_dropout(config: Any, rate: float) -> None:
-    """Set every dropout rate in a Hugging Face config. Each kind of model names them its way."""
+    """Set every dropout rate in a Hugging Face config. Each kind of model has its own names."""
     for key, value in config.to_dict().items():
-        if "drop" in key and "layerdrop" not in key and type(value) in (int, float):
+        is_dropout = "drop" in key and "layerdrop" not in key  # layerdrop skips whole layers
+        if is_dropout and type(value) in (int, float):
             setattr(config, key, rate)
+
+
+# Where the authors' code differs from their paper
+
+
+def relative_variance(weights: Tensor) -> Tensor:
+    """Var(W) as the authors' code has it: the mean over the heads of (‖W_e − W̄‖₂ / ‖W_e‖₁)²."""
+    difference = weights - weights.mean(dim=0)
+    squared_distance = difference.square().sum(dim=(1, 2))
+    l1_norm = weights.abs().sum(dim=(1, 2))
+    return (squared_distance / l1_norm.square()).mean()

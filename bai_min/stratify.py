@@ -1,8 +1,15 @@
-"""Automatic stratification: from a reference model's logits to environments (Eq. 5, 6).
+"""Automatic stratification: from a reference model's logits to environments (Eq. 5 and 6).
 
-An environment is a subset of the training rows. We look for those on which the reference model
-behaves least alike. A membership (D, n) gives each row's probability of being in each
-environment; in a hard partition its rows are one-hot.
+The reference model was trained in the usual way, so it takes shortcuts. It is right on the rows
+where a shortcut holds, and confidently wrong on the few where it fails. An environment is a subset
+of the training rows. We look for those on which the reference model behaves least alike.
+
+    matrix M     (D, n)  a learnt score for each row and each environment
+    membership   (D, n)  each row's probability of being in each environment
+    partition    (D, n)  a membership in which every row is one-hot
+
+Shapes: D training rows, K classes, n environments. XE is the cross-entropy. The equations are
+those of Yu et al. (EMNLP 2022).
 """
 
 from collections.abc import Iterator
@@ -15,12 +22,13 @@ from torch import Tensor
 def dummy_gradient(logits: Tensor, labels: Tensor) -> Tensor:
     """∇_w XE(w ⊙ z_i, y_i) at w = 1 for every row i, with one dummy scale w_k for each class.
 
-    logits z is (D, K), labels y is (D,), and the result g is (D, K). It is near 0 for a confident
-    right answer and large for a confident wrong one, so Eq. 5 sets the errors apart. The
-    reference model is fixed, so this closed form is computed only once.
+    The dummy scale is never trained. It only asks how a row's loss would change if the logits were
+    a little larger. The answer g is near 0 for a confident right prediction and large for a
+    confident wrong one. logits z is (D, K), labels y is (D,), and the result g is (D, K).
     """
+    one_hot = F.one_hot(labels, num_classes=logits.shape[1])
     # g = (softmax(z) − onehot(y)) ⊙ z
-    return (logits.softmax(1) - F.one_hot(labels, logits.shape[1])) * logits
+    return (logits.softmax(dim=1) - one_hot) * logits
 
 
 def gumbel_softmax(matrix: Tensor, temperature: float = 1.0) -> Tensor:
@@ -31,37 +39,43 @@ def gumbel_softmax(matrix: Tensor, temperature: float = 1.0) -> Tensor:
     """
     uniform = torch.rand_like(matrix).clamp(min=1e-20)
     noise = -torch.log(-torch.log(uniform))
-    # Each row's softmax. Written as softmax(1), a CPU takes several times as long over it.
-    soft = ((matrix + noise) / temperature).T.softmax(0).T
-    hard = torch.zeros_like(soft).scatter(1, soft.max(1, keepdim=True).indices, 1.0)
+    soft = _softmax_of_each_row((matrix + noise) / temperature)
+    chosen = soft.max(dim=1, keepdim=True).indices
+    hard = torch.zeros_like(soft).scatter(1, chosen, 1.0)
     return hard + (soft - soft.detach())  # the bracket is 0, but has soft's gradient
 
 
 def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
     """Eq. 5's objective, Σ_e ‖∇_w XE_e‖², from a membership (D, n) and `dummy_gradient` (D, K).
 
-    XE_e is the mean loss within environment e, so its gradient is the mean of its rows' g.
+    XE_e is the mean loss within environment e, so its gradient is the mean of its rows' g. That
+    mean is large only if the errors have an environment to themselves, undiluted by easy rows.
     An environment with less than one row divides by 1, so that an empty one adds nothing.
     """
-    size = membership.sum(0).clamp(min=1)
-    return (membership.T @ gradient / size[:, None]).square().sum()
+    sizes = membership.sum(dim=0).clamp(min=1)  # (n,)
+    summed_gradient = membership.T @ gradient  # (n, K)
+    mean_gradient = summed_gradient / sizes[:, None]
+    return mean_gradient.square().sum()
 
 
 def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
     """Eq. 5: yield the environment matrix M (D, n) at the start and after each step, for ever.
 
-    M starts as standard normal noise. A step is one of Adam, up the `disagreement` of a fresh draw.
-    The objective is rescaled, so that a step's size depends on neither the size of g nor D.
+    M starts as standard normal noise. Each step draws a partition from M with Eq. 6, and lets Adam
+    raise its `disagreement`. The objective is rescaled, so that a step's size depends on neither
+    the size of g nor D. Every yield is the same tensor, so clone one to keep it.
     """
-    rows = len(gradient)
-    # A row's gradient shrinks like g²/D. Rescaled, it stays above Adam's epsilon at any size.
-    scale = rows / gradient.square().mean().clamp(min=1e-20)
-    matrix = torch.randn(n, rows).to(gradient.device).T.requires_grad_()  # (D, n), by columns
+    num_rows = len(gradient)
+    # The gradient of a row of M shrinks like g²/D. Unscaled, it would fall below Adam's epsilon.
+    scale = num_rows / gradient.square().mean().clamp(min=1e-20)
+    matrix = _standard_normal(num_rows, n).to(gradient.device).requires_grad_()
     optimizer = torch.optim.Adam([matrix], lr=lr, maximize=True)
     while True:
         yield matrix.detach()
+        membership = gumbel_softmax(matrix)
+        objective = scale * disagreement(membership, gradient)
         optimizer.zero_grad()
-        (scale * disagreement(gumbel_softmax(matrix), gradient)).backward()
+        objective.backward()
         optimizer.step()
 
 
@@ -70,26 +84,58 @@ def learn_matrix(
 ) -> Tensor:
     """Eq. 5 and 6: the matrix M (D, n) whose environments the reference model treats least alike.
 
-    `steps` is a regulariser. A mean is largest over the few most extreme rows, so the longer
-    this runs, the smaller some environments become.
+    We stop early on purpose. A mean is largest over the few most extreme rows, so the longer this
+    runs, the smaller some environments become.
     """
     matrices = ascend(dummy_gradient(logits, labels), n, lr)
+    matrix = next(matrices)  # the random start
     for _ in range(steps):
-        next(matrices)
-    return next(matrices)
+        matrix = next(matrices)
+    return matrix
 
 
 def best_matrix(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) -> Tensor:
-    """Of several `learn_matrix`, the one whose partition does best on Eq. 5.
+    """Solve Eq. 5 `tries` times, and keep the matrix whose partition scores highest.
 
-    Eq. 5 has local optima. The noise that M starts from decides how many environments the
-    reference model's errors fill, and with that how much the errors will weigh.
+    Eq. 5 sometimes ends in a poor optimum. The noise that M starts from decides whether the
+    reference model's errors fill one environment or two, and so how much they weigh in training.
     """
     gradient = dummy_gradient(logits, labels)
+
+    def objective(matrix: Tensor) -> float:
+        membership = partition(matrix.argmax(dim=1))
+        return float(disagreement(membership, gradient))
+
     matrices = (learn_matrix(logits, labels, n, steps) for _ in range(tries))
-    return max(matrices, key=lambda m: float(disagreement(partition(m.argmax(1)), gradient)))
+    return max(matrices, key=objective)
 
 
 def partition(env: Tensor) -> Tensor:
-    """The hard membership (D, n) of each row's environment (D,). Empty ones get no column."""
-    return F.one_hot(env.unique(return_inverse=True)[1]).float()
+    """The one-hot membership (D, n), given each row's environment as a number (D,).
+
+    An empty environment gets no column: [0, 3, 3] gives [[1, 0], [0, 1], [0, 1]].
+    """
+    _, renumbered = env.unique(return_inverse=True)
+    return F.one_hot(renumbered).float()
+
+
+# These two are only about speed. M has very many rows and a handful of columns, and a CPU is
+# several times as fast on such a matrix if it is stored, and processed, column by column.
+
+
+def _standard_normal(rows: int, columns: int) -> Tensor:
+    """Noise like torch.randn(rows, columns)."""
+    return torch.randn(columns, rows).T
+
+
+def _softmax_of_each_row(matrix: Tensor) -> Tensor:
+    """The same as matrix.softmax(dim=1)."""
+    return matrix.T.softmax(dim=0).T
+
+
+# A copy of the five files needs nothing below this line.
+
+if __name__ == "bai_min.stratify":  # keep the names that earlier releases had here
+    from ._moved import _find_moved_names
+
+    __getattr__ = _find_moved_names(__name__)

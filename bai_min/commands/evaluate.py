@@ -23,6 +23,7 @@ from ..run.results import each, said, with_controls
 from ..run.splits import load_splits, prepare, sample, task_classes, with_groups
 from ..run.verdict import as_text, verdict
 from ..shortcuts.toy import CLASSES
+from .train import main as train_command  # noqa: F401  # the first release had it here
 
 
 def _parser() -> Parser:
@@ -115,6 +116,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     judged = verdict(each(said, models, classes, splits), splits, old)
     as_json = json.dumps({"scores": scores, "verdict": judged}, indent=1)
     print(as_json if args.json else f"{score_table(scores)}\n\n{as_text(judged)}")
+
+
+evaluate_command = main  # its name in the first release
 
 
 def _task_splits(

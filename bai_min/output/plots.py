@@ -12,6 +12,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from .._moved import _find_moved_names
 from .atomic import atomic_write
 from .messages import warn
 from .tables import printable
@@ -195,3 +196,6 @@ def causal_graph() -> Figure:
         ax.set(title=title, xlim=(-0.6, 2.6), ylim=(-0.8, 2))
         ax.set_axis_off()
     return figure
+
+
+__getattr__ = _find_moved_names(__name__)

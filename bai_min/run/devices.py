@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..data import InputError
+from ..data import to_device as to_device  # the first release had it here
 from ..output.messages import warn
 
 T = TypeVar("T")

@@ -147,3 +147,6 @@ class Watcher:
         seconds = self.state["seconds"] - self.warmed_up_at
         enough = done >= 100 or self.state["step"] == self.steps or (done >= 10 and seconds >= 15)
         return seconds / done if enough and done else None
+
+
+Stage = Watcher  # its name in the first release

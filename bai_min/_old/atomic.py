@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.output import atomic
+
+sys.modules[__name__] = atomic

@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.methods import baselines
+
+sys.modules[__name__] = baselines

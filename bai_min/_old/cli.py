@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.commands import evaluate
+
+sys.modules[__name__] = evaluate

@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.run import encoders
+
+sys.modules[__name__] = encoders

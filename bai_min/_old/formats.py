@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.reader import formats
+
+sys.modules[__name__] = formats

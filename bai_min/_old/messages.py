@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.output import messages
+
+sys.modules[__name__] = messages

@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.run import options
+
+sys.modules[__name__] = options

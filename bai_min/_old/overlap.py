@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.shortcuts import overlap
+
+sys.modules[__name__] = overlap

@@ -1,0 +1,5 @@
+import sys
+
+from bai_min import data
+
+sys.modules[__name__] = data

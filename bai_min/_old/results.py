@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.run import results
+
+sys.modules[__name__] = results

@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.run import watcher
+
+sys.modules[__name__] = watcher

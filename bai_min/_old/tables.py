@@ -1,0 +1,5 @@
+import sys
+
+from bai_min.output import tables
+
+sys.modules[__name__] = tables
