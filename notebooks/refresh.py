@@ -6,11 +6,13 @@
 tests/test_notebooks.py holds every 0*.ipynb here to these conventions:
 
 - The first cell says "You will learn" and the "Time".
-- The last code cell before "## Exercises" asserts the lesson's claims.
-- Each "### Exercise N" is answered in answers/, under the lesson's name. The answers run in the
-  lesson's kernel, and pass the `check` of every exercise that has a starter cell.
-- A cell with the tag "slide" goes into the lectures: see publish.py.
-- A long lesson makes itself smaller when the environment variable BAI_QUICK is set.
+- The section "## The lesson's claims", which comes before "## Exercises", asserts those claims.
+- Each "### Exercise N" is repeated and answered in answers/, under the lesson's name. The answers
+  run in the lesson's kernel, and pass the `check` of every exercise that has a starter cell.
+- A cell draws at most one plot. Its metadata describes the plot under mystnb.image.alt, and has a
+  tag "figure-NAME", by which the slides find it.
+- A long lesson sets its sizes in a cell with the tag "sizes", so that the tests can replace them.
+  The tests then skip any cell with the tag "full-size", whose claims need the real sizes.
 - A lesson on real data names each task in its code, in double quotes, and reads it from BAI_DATA.
 - The saved outputs have none of the `faults` below.
 """
@@ -22,6 +24,7 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import nbformat
@@ -40,15 +43,19 @@ def answers_of(lesson: Path) -> Path:
     return lesson.parent / "answers" / lesson.name
 
 
-def execute(path: Path, quick: bool = False) -> nbformat.NotebookNode:
+def execute(path: Path, sizes: Mapping[str, object] | None = None) -> nbformat.NotebookNode:
     """The notebook with new outputs, followed by its answers, all but their first two cells.
 
-    It runs in an empty folder, so no earlier run is reused.
+    `sizes` gives new values to variables of the cell with the tag "sizes". The notebook runs in an
+    empty folder, so no earlier run is reused.
     """
     notebook = nbformat.read(path, as_version=4)
     if answers_of(path).exists():
         notebook.cells += nbformat.read(answers_of(path), as_version=4).cells[2:]
-    env = os.environ | {"BAI_QUICK": "1" if quick else ""}
+    if sizes:
+        _resize(notebook, sizes)
+
+    env = dict(os.environ)
     private = {}  # a path of this machine -> what stands for it
     if env.get("BAI_DATA"):
         env["BAI_DATA"] = str(Path(env["BAI_DATA"]).expanduser().resolve())
@@ -63,17 +70,39 @@ def execute(path: Path, quick: bool = False) -> nbformat.NotebookNode:
         "language_info": {"name": "python"},
     }
     for cell in notebook.cells:
-        cell.metadata = {k: v for k, v in cell.metadata.items() if k == "tags"}
-        for output in cell.get("outputs", []):
-            if output.output_type == "stream":
-                output.text = _PROGRESS.sub("", output.text)
-                for place, name in private.items():
-                    output.text = output.text.replace(place + os.sep, f"{name}/")
-            elif "image/png" in output.get("data", {}):
-                output.data["image/png"] = _smaller(output.data["image/png"])
-        if "outputs" in cell:
-            cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
+        _clean(cell, private)
     return notebook
+
+
+def _has_tag(cell: nbformat.NotebookNode, tag: str) -> bool:
+    return tag in cell.metadata.get("tags", [])
+
+
+def _resize(notebook: nbformat.NotebookNode, sizes: Mapping[str, object]) -> None:
+    """Assign each size again at the end of the cell that sets it. Drop the full-size claims."""
+    for name, value in sizes.items():
+        for cell in notebook.cells:
+            if _has_tag(cell, "sizes") and re.search(rf"^{name} = ", cell.source, re.MULTILINE):
+                cell.source += f"\n{name} = {value!r}"
+                break
+        else:
+            raise ValueError(f'No cell with the tag "sizes" sets {name}.')
+    notebook.cells = [cell for cell in notebook.cells if not _has_tag(cell, "full-size")]
+
+
+def _clean(cell: nbformat.NotebookNode, private: Mapping[str, str]) -> None:
+    """Remove an editor's metadata, lines of progress and this machine's paths. Shrink the plots."""
+    cell.metadata = {key: cell.metadata[key] for key in ("mystnb", "tags") if key in cell.metadata}
+    if cell.cell_type != "code":
+        return
+    for output in cell.outputs:
+        if output.output_type == "stream":
+            output.text = _PROGRESS.sub("", output.text)
+            for place, name in private.items():
+                output.text = output.text.replace(place + os.sep, f"{name}/")
+        elif "image/png" in output.get("data", {}):
+            output.data["image/png"] = _smaller(output.data["image/png"])
+    cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
 
 
 def _smaller(png: str) -> str:

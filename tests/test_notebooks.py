@@ -1,6 +1,6 @@
 """Every notebook runs from a fresh kernel, its claims hold, and what is committed is clean.
 
-A lesson's claims are asserts, and its answers run after it. BAI_QUICK makes the long lessons small.
+A lesson's claims are asserts, and its answers run after it. The long lessons run at SIZES.
 """
 
 import os
@@ -19,6 +19,8 @@ from bai_min.reader.tasks import TASKS
 refresh = runpy.run_path(str(Path(__file__).parents[1] / "notebooks" / "refresh.py"))
 NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["faults"]
 
+# {lesson: {a variable of its cell with the tag "sizes": the value that the tests give it}}
+SIZES = {}
 
 publish = runpy.run_path(str(NOTEBOOKS[0].with_name("publish.py")))
 
@@ -59,10 +61,11 @@ def test_the_first_four_need_no_data():
 
 
 @pytest.mark.parametrize("path", [case(path) for path in NOTEBOOKS])
-def test_it_runs_and_its_claims_hold(path):
+def test_it_runs_and_its_claims_hold(path, monkeypatch):
+    monkeypatch.setenv("BAI_QUICK", "1")
     if reason := why_skipped(path):
         pytest.skip(reason)
-    notebook = execute(path, quick=True)
+    notebook = execute(path, SIZES.get(path.stem))
     assert faults(notebook) == []
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     said = [output.get("text", "") for output in outputs]
@@ -139,6 +142,17 @@ def test_missing_data_is_a_reason_to_skip(tmp_path, monkeypatch):
 def test_a_false_claim_fails(tmp_path):
     with pytest.raises(CellExecutionError, match="AssertionError"):
         execute(notebook_of(tmp_path, "assert 1 > 2"))
+
+
+def test_sizes_are_replaced_and_claims_that_need_the_real_ones_are_dropped():
+    sizes = new_code_cell("ROWS = 4000\nSTEPS = 9", metadata={"tags": ["sizes"]})
+    claim = new_code_cell("assert ROWS == 4000", metadata={"tags": ["full-size"]})
+    notebook = new_notebook(cells=[sizes, claim, new_code_cell("seen = ROWS, STEPS")])
+    refresh["_resize"](notebook, {"ROWS": 30})
+    exec("\n".join(cell.source for cell in notebook.cells), variables := {})
+    assert variables["seen"] == (30, 9)
+    with pytest.raises(ValueError, match="sets SEEDS"):
+        refresh["_resize"](notebook, {"SEEDS": [0]})
 
 
 def test_paths_and_progress_are_stripped(tmp_path, monkeypatch):
