@@ -12,6 +12,7 @@ from torch import Tensor
 from ..data import InputError, Pairs, Tokens
 from ..output.messages import note, warn
 from ..reader.tasks import match_label
+from ._copies import _found_among, _stored_training_keys
 from .devices import on_device, pick_device
 from .encoders import SIGMOID, is_toy, load_classifier, model_of, most_tokens
 from .folder import read_metrics, stored_options, verify
@@ -64,6 +65,10 @@ class Classifier:
                 "file, it has seen these, and its score is too high: use its "
                 f"--seed {config['seed']}, or a file that neither has seen."
             )
+
+    def _seen(self, pairs: Pairs) -> list[bool]:
+        """For each row, whether the model was trained on it. Only our own runs can tell."""
+        return _found_among(pairs, _stored_training_keys(self.name))
 
     def logits(self, pairs: Pairs, title: str = "scoring", batch_size: int = 64) -> Tensor:
         """(rows, K), in the order of `classes`."""
