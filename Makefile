@@ -15,11 +15,10 @@ test: .venv/ready
 notebooks: .venv/ready
 	$(BIN)/jupyter lab notebooks $(ARGS)
 
-slides: .venv/ready
+slides: .venv/site
 	$(BIN)/python notebooks/publish.py slides
 
-site: .venv/ready
-	$(BIN)/python -m pip install --quiet --editable ".[site]"
+site: .venv/site
 	$(BIN)/python notebooks/publish.py site
 
 lint: .venv/ready
@@ -31,4 +30,9 @@ lint: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[dev]"
+	touch $@
+
+# Only the first build of the slides or the site needs a network.
+.venv/site: .venv/ready
+	$(BIN)/python -m pip install --quiet --editable ".[site]"
 	touch $@

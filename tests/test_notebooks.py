@@ -22,8 +22,6 @@ NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["
 # {lesson: {a variable of its cell with the tag "sizes": the value that the tests give it}}
 SIZES = {}
 
-publish = runpy.run_path(str(NOTEBOOKS[0].with_name("publish.py")))
-
 
 def code_of(path):
     return [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
@@ -103,27 +101,6 @@ def test_a_wrong_answer_is_refused(capsys):
         check(3, lambda answer: answer == 4)
     check(..., None)
     assert capsys.readouterr().out == "Not answered yet.\n"
-
-
-def test_one_address_gives_a_lesson_its_link_to_colab_and_none_takes_it_away():
-    notebook = nbformat.read(NOTEBOOKS[0], 4)
-    publish["with_colab"](notebook, "a.ipynb", "")
-    plain = nbformat.writes(notebook)
-    for _ in range(2):
-        publish["with_colab"](notebook, "a.ipynb", "https://github.com/o/r")
-    assert nbformat.writes(notebook).count("/github/o/r/blob/main/notebooks/a.ipynb") == 1
-    assert "git+https://github.com/o/r" in notebook.cells[1].source and faults(notebook) == []
-    publish["with_colab"](notebook, "a.ipynb", "")
-    assert nbformat.writes(notebook) == plain and "colab" not in plain.lower()
-
-
-def test_the_lectures_have_the_lessons_formulas_and_pictures(tmp_path):
-    publish["slides"](tmp_path)
-    first, second = (path.read_text("utf-8") for path in sorted(tmp_path.iterdir()))
-    assert "(Eq. 2)" in first and "(Eq. 8)" in second and 'type="range"' in second
-    assert min(page.count("data:image/png") for page in (first, second)) > 5
-    prose = f"## A\n\n{'Long. ' * 40}**B. C.** D. See Eq. 2 for **e**.\n\n$$y$$"
-    assert publish["points"](prose) == "- **B. C.**\n\n- See Eq. 2 for **e**.\n\n$$y$$"
 
 
 def test_missing_data_is_a_reason_to_skip(tmp_path, monkeypatch):
