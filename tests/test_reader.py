@@ -253,8 +253,13 @@ def test_describe_and_dump(tmp_path, capsys):
 def test_reading_needs_no_default_encoding(tmp_path):
     path = tmp_path / "mine.csv"
     path.write_text("text,label\né,0\n", encoding="utf-8")
-    code = "from bai_min.commands.data import main; main()"
-    strict = ["-X", "warn_default_encoding", "-W", "error::EncodingWarning"]
+    code = (
+        "import warnings\n"
+        "from bai_min.commands.data import main\n"
+        "warnings.simplefilter('error', EncodingWarning)\n"  # after torch's imports, which warn
+        "main()"
+    )
+    strict = ["-X", "warn_default_encoding"]
     subprocess.run([sys.executable, *strict, "-c", code, path], check=True, capture_output=True)
 
 

@@ -1,4 +1,8 @@
-"""Which of a file's columns hold the texts, the label and the rest."""
+"""Which of a table's columns hold the texts, the label and the rest.
+
+A column's role is what it is used for: "text_a", "text_b", "label", "group" or one of EXTRA.
+Its key is its name without case, spaces or punctuation.
+"""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +13,9 @@ from ..data import InputError
 from ..output.messages import note, warn
 from .options import FileOptions
 
-# The usual names, as column_key spells them.
+_MAIN_ROLES = ("text_a", "text_b", "label", "group")  # those that an option can name
+
+# The usual names, as keys.
 _PAIRS = [
     ("claim", "evidence"),
     ("claim", "evidencesentence"),
@@ -26,7 +32,8 @@ _SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content"
 _TEXTS = {*chain(*_PAIRS), *_SINGLES}
 _SURE_LABELS = ["label", "goldlabel", "labels", "isduplicate"]
 _LABELS = [*_SURE_LABELS, "class", "target", "sentiment", "gold"]
-_RIVALS = {"stance", "polarity", "category", "verdict", "emotion", "intent", "rating", "y"}
+# Never taken for the label, but a reason to doubt a "class" or a "target".
+_MAYBE_LABELS = {"stance", "polarity", "category", "verdict", "emotion", "intent", "rating", "y"}
 EXTRA = {
     "id": ["pairid", "id", "uid", "guid", "idx", "index"],
     "genre": ["genre"],
@@ -36,94 +43,175 @@ EXTRA = {
 }
 
 
+class _Unclear(Exception):
+    """The columns cannot be chosen. `choose_columns` adds the file's name and its columns."""
+
+
 def column_key(name: str) -> str:
     """What the spellings of one column's name share: " Gold Label" and "gold_label"."""
     return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
 
 
 def listed(names: Iterable[str]) -> str:
+    """The first 20 names in quotes, for a message."""
     shown = [repr(name[:40]) for name in islice(names, 21)]
-    return ", ".join(shown[:20] + ["..."] * (len(shown) > 20)) or "missing"
+    if len(shown) > 20:
+        shown[20] = "..."
+    return ", ".join(shown) or "missing"
 
 
 def named_columns(options: FileOptions) -> dict[str, str]:
     """Role -> the key of the column that an option names for it."""
-    roles = ("text_a", "text_b", "label", "group")
-    named = {role: column_key(getattr(options, role) or "") for role in roles}
-    return {role: key for role, key in named.items() if key and (role, key) != ("text_b", "none")}
+    named = {role: column_key(getattr(options, role) or "") for role in _MAIN_ROLES}
+    if _wants_single_texts(options):
+        del named["text_b"]
+    return {role: key for role, key in named.items() if key}
 
 
 def expected_columns(options: FileOptions) -> set[str]:
     """The keys that a header is known by, and that no row may stop short of."""
-    named = named_columns(options)
-    return {*_TEXTS, *_LABELS, *(key for role, key in named.items() if role != "group")}
+    named = [key for role, key in named_columns(options).items() if role != "group"]
+    return {*_TEXTS, *_LABELS, *named}
 
 
-def refuse(path: Path, header: list[str], problem: str) -> InputError:
-    message = f"{path}: {problem}. Its columns are {listed(header)}."
-    if len({*map(column_key, header)} & {*_TEXTS, *_LABELS}) < 2:
-        message += (
-            " If that is a row and not a header, give only --header NAME NAME ...: a name for each "
+def refuse(
+    path: Path | str, header: list[str], problem: str, hint: str | None = None
+) -> InputError:
+    """The error for a problem with the columns. The default `hint` is about a missing header."""
+    usual_names = {column_key(name) for name in header} & {*_TEXTS, *_LABELS}
+    if hint is None and len(usual_names) < 2:
+        hint = (
+            "If that is a row and not a header, give only --header NAME NAME ...: a name for each "
             "column in order, with text (or text_a and text_b) and label among them."
         )
-    return InputError(message)
+    message = f"{path}: {problem}. Its columns are {listed(header)}."
+    return InputError(f"{message} {hint}" if hint else message)
 
 
 def choose_columns(
-    path: Path, header: list[str], options: FileOptions, paired: bool, unlabelled: bool
+    path: Path | str,
+    header: list[str],
+    options: FileOptions,
+    paired: bool,
+    unlabelled: bool,
+    hint: str | None = None,
 ) -> dict[str, list[str]]:
     """Role -> keys of its candidate columns. Several are fine for as long as they agree.
 
-    An option applies if the file has its column. `paired` says that two texts are expected.
+    An option applies if the file has its column. `paired` says that two texts are expected, and
+    `unlabelled` that a label is not needed. `hint` is for `refuse`.
     """
     keys = {column_key(name) for name in header}
     named = {role: key for role, key in named_columns(options).items() if key in keys}
-    if len({*named.values()}) < len(named):
-        problem = "--text-a, --text-b, --label and --group must name different columns"
-        raise refuse(path, header, problem)
-    free = keys - {named.get("label"), named.get("group")}
-    a, b = named.get("text_a", ""), named.get("text_b", "")
-    single = column_key(options.text_b or "") == "none"
+    try:
+        if len(set(named.values())) < len(named):
+            raise _Unclear("--text-a, --text-b, --label and --group must name different columns")
+        roles = _text_columns(keys, named, options, paired)
+        roles["label"] = _label_columns(keys, named)
+        if not roles["label"] and not unlabelled:
+            raise _Unclear("found no labels. Name their column with --label NAME, or add one")
+    except _Unclear as problem:
+        raise refuse(path, header, str(problem), hint) from None
 
-    pairs = _pairs(free, a, b)
-    roles = {"text_a": [p for p, _ in pairs], "text_b": [q for _, q in pairs]}
-    if single and pairs and options.text_a and not a:
-        problem = f"which of its two texts is to be the single one? Call it {options.text_a!r}"
-        raise refuse(path, header, problem)
-    if single or not pairs:
-        found = [a] if a else roles["text_a"] or [key for key in _SINGLES if key in free]
-        if not found or b:
-            remedy = "Name their columns with --text-a NAME and, for pairs, --text-b NAME"
-            raise refuse(path, header, f"found no texts. {remedy}")
-        if not single and (paired or (free & _TEXTS) - {*found, *_SINGLES}):
-            remedy = "Give --text-b NAME for pairs, or --text-b none"
-            raise refuse(path, header, f"found one text only. {remedy}")
-        roles = {"text_a": found}
-
-    usual = _LABELS if "1string" not in keys or keys & {*_LABELS} else ["quality"]
-    roles["label"] = [key for key in usual if key in free - {a, b}]
-    roles |= {role: [named[role]] for role in ("label", "group") if role in named}
-    if not roles["label"] and not unlabelled:
-        remedy = "Name their column with --label NAME, or use a labelled file"
-        raise refuse(path, header, f"found no labels. {remedy}")
+    if "group" in named:
+        roles["group"] = [named["group"]]
     for role, usual in EXTRA.items():
-        if found := [key for key in usual if key in keys]:
-            roles[role] = found[:1]
-
-    unused = [name for name in header if name and column_key(name) not in chain(*roles.values())]
-    if "text_b" not in roles and unused and not single:
-        note(f"{path}: read as single texts, without {listed(unused)}. For pairs, give --text-b.")
-    rivals = [name for name in unused if column_key(name) in _RIVALS]
-    if rivals and roles["label"] and "label" not in named and not free & {*_SURE_LABELS}:
-        warn(f"{path}: {listed(rivals)} could be the label too. Choose with --label NAME.")
+        found = [key for key in usual if key in keys]
+        if found:
+            roles[role] = [found[0]]
+    _mention_unused(path, header, roles, named, options)
     return roles
 
 
-def _pairs(free: set[str], a: str, b: str) -> list[tuple[str, str]]:
-    """The candidate pairs among the `free` columns. `a` and `b` are those named, or ""."""
+def _flag(role: str) -> str:
+    return "--" + role.replace("_", "-")
+
+
+def _wants_single_texts(options: FileOptions) -> bool:
+    return column_key(options.text_b or "") == "none"
+
+
+def _text_columns(
+    keys: set[str], named: dict[str, str], options: FileOptions, paired: bool
+) -> dict[str, list[str]]:
+    """The candidates for "text_a" and, for pairs, "text_b"."""
+    free = keys - {named.get("label"), named.get("group")}
+    first = named.get("text_a")
+    second = named.get("text_b")
+    single = _wants_single_texts(options)
+
+    pairs = _pair_columns(free, first, second)
+    if pairs and not single:
+        return {"text_a": [a for a, _ in pairs], "text_b": [b for _, b in pairs]}
+    if second:
+        raise _Unclear("found no first text. Name its column with --text-a NAME")
+
+    if first:
+        found = [first]
+    elif pairs and options.text_a:  # it names a column of another file
+        raise _Unclear(
+            f"which of its two texts is to be the single one? Call it {options.text_a!r}"
+        )
+    elif pairs:
+        found = [a for a, _ in pairs]
+    else:
+        found = [key for key in _SINGLES if key in free]
+
+    halves_of_pairs = (free & _TEXTS) - {*found, *_SINGLES}
+    if not found:
+        problem = (
+            "found only half of a usual pair of texts" if halves_of_pairs else "found no texts"
+        )
+        remedy = "Name their columns with --text-a NAME and, for pairs, --text-b NAME"
+        raise _Unclear(f"{problem}. {remedy}")
+    if not single and (paired or halves_of_pairs):
+        raise _Unclear("found one text only. Give --text-b NAME for pairs, or --text-b none")
+    return {"text_a": found}
+
+
+def _pair_columns(free: set[str], first: str | None, second: str | None) -> list[tuple[str, str]]:
+    """The candidate pairs among the `free` columns. Options may have named `first` or `second`."""
     for usual in (_PAIRS, _LAST_PAIRS):
-        if pairs := [(p, q) for p, q in usual if {p, q} <= free and a in ("", p) and b in ("", q)]:
-            # FEVER Symmetric repeats its claim and evidence, swapped, as sentence1 and 2.
-            return [(p, q) for p, q in pairs if (pairs[0][0], p) != ("claim", "sentence1")]
-    firsts = [a] if a else [key for key in _SINGLES if key in free - {b}]
-    return [(first, b) for first in firsts if b]
+        present = [(a, b) for a, b in usual if a in free and b in free]
+        pairs = [(a, b) for a, b in present if first in (None, a) and second in (None, b)]
+        if pairs and pairs[0][0] == "claim":
+            # FEVER Symmetric repeats its claim and evidence, swapped, as sentence1 and sentence2.
+            return [(a, b) for a, b in pairs if a != "sentence1"]
+        if pairs:
+            return pairs
+
+    if not second:
+        return []
+    if first:
+        return [(first, second)]
+    # Only the second text was named, so the first is whichever other column has a text's name.
+    others = free - {second}
+    firsts = [key for key in _SINGLES if key in others] or sorted(others & _TEXTS)
+    return [(key, second) for key in firsts]
+
+
+def _label_columns(keys: set[str], named: dict[str, str]) -> list[str]:
+    if "label" in named:
+        return [named["label"]]
+    is_mrpc = "1string" in keys and keys.isdisjoint(_LABELS)
+    usual = ["quality"] if is_mrpc else _LABELS
+    return [key for key in usual if key in keys and key not in named.values()]
+
+
+def _mention_unused(
+    path: Path | str,
+    header: list[str],
+    roles: dict[str, list[str]],
+    named: dict[str, str],
+    options: FileOptions,
+) -> None:
+    """Point out a column that was passed over, and could be the second text or the label."""
+    used = set(chain(*roles.values()))
+    unused = [name for name in header if name and column_key(name) not in used]
+    if unused and "text_b" not in roles and not _wants_single_texts(options):
+        note(f"{path}: read as single texts, without {listed(unused)}. For pairs, give --text-b.")
+
+    is_guess = roles["label"] and "label" not in named and roles["label"][0] not in _SURE_LABELS
+    rivals = [name for name in unused if column_key(name) in _MAYBE_LABELS]
+    if is_guess and rivals:
+        warn(f"{path}: {listed(rivals)} could be the label too. Choose with --label NAME.")

@@ -1,22 +1,23 @@
-"""Files -> Pairs. Each file is read on its own terms, and an option applies where it fits."""
+"""Files -> Pairs. Each file is read on its own terms, and an option applies where it fits.
 
-import ast
+`_read` has the steps: find each file's columns, read them, and then name the labels of all the
+files together, so that they agree on the classes.
+"""
+
 import hashlib
-import re
-import sys
-import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import fields
-from functools import lru_cache
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from ..data import InputError, Pairs
 from ..output.messages import note, warn
+from ._inputs import _Input
 from .columns import (
     EXTRA,
+    _flag,
     choose_columns,
     column_key,
     expected_columns,
@@ -25,15 +26,13 @@ from .columns import (
     refuse,
 )
 from .formats import open_source
-from .labels import MAX_CLASSES, SEVERAL, Meaning, Spellings, name_labels, too_many_classes
+from .labels import Meaning, name_labels
 from .options import FileOptions
-from .predictions import is_guarded, unguard
-from .tasks import Task, label_key
-from .text import MAX_LINE
+from .tasks import Task
 
-_BYTES = re.compile(r"""b'(?:[^'\\\n]|\\.)*'|b"(?:[^"\\\n]|\\.)*\"""")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 UNOFFICIAL_PAWS = "f65890ccffd7a6432520c009dd3e5c03a96205c80a8f89b04bb58f44c1f35c8f"  # SHA-256
+
+_OPTIONS = frozenset(spec.name for spec in fields(FileOptions))
 
 
 def read_files(
@@ -49,11 +48,9 @@ def read_files(
     With `unlabelled`, rows without a label are kept, with the label "". With `strict`, an option
     that fits no file is an error.
     """
-    must_fit = {spec.name for spec in fields(FileOptions)} if strict else set()
-    group = column_key(options.group or "")
-    if group == "negation" or (task and group in EXTRA):  # computed, or in the task's own files
-        must_fit.discard("group")
-    return _read(paths, options, task, known, unlabelled, must_fit) if paths else []
+    if not paths:
+        return []
+    return _read_paths(paths, options, task, known, unlabelled, _must_fit(options, task, strict))
 
 
 def read_pairs(
@@ -74,10 +71,21 @@ def read_pairs(
     are those of FileOptions. `labels` and `group` are passed over if they do not fit.
     """
     options = FileOptions(text_a=text_a, text_b=text_b, label=label, labels=tuple(labels), **others)
-    return _read([path], options, task, known, False, {*vars(options)} - {"labels", "group"})[0]
+    (pairs,) = _read_paths([path], options, task, known, False, _OPTIONS - {"labels", "group"})
+    return pairs
 
 
-def _read(
+def _must_fit(options: FileOptions, task: Task | None, strict: bool) -> frozenset[str]:
+    """The names of the options that are an error if they fit no file."""
+    if not strict:
+        return frozenset()
+    group = column_key(options.group or "")
+    if group == "negation" or (task and group in EXTRA):  # computed, or in the task's own files
+        return _OPTIONS - {"group"}
+    return _OPTIONS
+
+
+def _read_paths(
     paths: Sequence[str | Path],
     options: FileOptions,
     task: Task | None,
@@ -86,206 +94,125 @@ def _read(
     must_fit: Collection[str],
 ) -> list[Pairs]:
     alone = len(paths) == 1 and "encoding" in must_fit
-    files = [_File(Path(path).expanduser(), options, alone) for path in paths]
-    _check_fit(files, options, must_fit)
-    for file in files:
-        file.read(choose_columns(file.path, file.header, options, bool(task), unlabelled))
-    _keep_splits(files, options.keep_split, "keep_split" in must_fit)
-    spellings = [file.spellings() for file in files]
-    meanings = name_labels(spellings, task, options.labels, known, "labels" in must_fit)
-    read = [file.finish(meaning, unlabelled) for file, meaning in zip(files, meanings, strict=True)]
-
-    sizes = Counter(filter(None, read[0].labels))
-    lone = [name for name, size in sizes.items() if size == 1 and name not in options.labels]
-    if lone and sizes.total() > min(2 * len(sizes), 50) and not (task or known):
-        warn(f"{paths[0]}: only one row has the label {listed(lone)}. Is it a slip, or a total?")
+    with ExitStack() as stack:
+        inputs = [_open_file(path, options, alone, stack) for path in paths]
+        meanings = _read(inputs, options, task, known, unlabelled, must_fit)
+    read = [one.finish(meaning, unlabelled) for one, meaning in zip(inputs, meanings, strict=True)]
+    if not task and not known:
+        _warn_of_lone_labels(read[0], options.labels)
     return read
 
 
-def _check_fit(files: list["_File"], options: FileOptions, must_fit: Collection[str]) -> None:
-    for name, lacks in (("header", "a table without a header"), ("sheet", "a workbook with it")):
-        given = getattr(options, name) and name in must_fit
-        if given and not any(name in file.source.used for file in files):
-            where = ", ".join(str(file.path) for file in files)
-            raise InputError(f"{where}: --{name} fits no file, as none is {lacks}. Leave it out.")
-    for role, key in named_columns(options).items():
-        if role in must_fit and not any(key in map(column_key, file.header) for file in files):
-            problem = (
-                f"there is no column {getattr(options, role)!r}, which --{role.replace('_', '-')} "
-                f"names{', here or in the other files' if files[1:] else ''}"
+def _open_file(path: Any, options: FileOptions, alone: bool, stack: ExitStack) -> _Input:
+    """`stack` closes the file, even after a refusal. Windows cannot move or delete an open one."""
+    path = Path(path).expanduser()
+    source = open_source(path, expected_columns(options), options, alone)
+    stack.callback(source._close)
+    return _Input(path, source)
+
+
+def _read(
+    inputs: list[_Input],
+    options: FileOptions,
+    task: Task | None,
+    known: Sequence[str],
+    unlabelled: bool,
+    must_fit: Collection[str],
+) -> list[Meaning]:
+    """Read each input's rows, and return what its labels mean."""
+    _check_fit(inputs, options, must_fit)
+    for one in inputs:
+        if not one.roles:
+            paired = bool(task)
+            one.roles = choose_columns(
+                one.name, one.header, options, paired, unlabelled, one.hint()
             )
-            raise refuse(files[0].path, files[0].header, problem)
+        one.read()
+        one.pairs.remark = _remark(one)
+        if one.pairs.remark:
+            note(f"{one.name} is {one.pairs.remark}.")
+    _keep_splits(inputs, options.keep_split, "keep_split" in must_fit)
+    spellings = [one.spellings() for one in inputs]
+    return name_labels(spellings, task, options.labels, known, "labels" in must_fit)
 
 
-def _keep_splits(files: list["_File"], wanted: Sequence[str], must_fit: bool) -> None:
-    """Of each file whose rows are of several splits, keep the one that is `wanted` of it."""
-    found = [(file, Counter(file.pairs.extra.get("split", ()))) for file in files]
-    mixed = [(file, splits) for file, splits in found if len(splits) > 1]
-    if wanted and len(wanted) != len(mixed) and (mixed or must_fit):
+def _check_fit(inputs: list[_Input], options: FileOptions, must_fit: Collection[str]) -> None:
+    """Refuse an option that applies to none of the inputs: it is probably a slip."""
+    applies_to = {"header": "a table without a header", "sheet": "a workbook with it"}
+    for option, kind in applies_to.items():
+        is_used = any(option in one.source.used for one in inputs)
+        if getattr(options, option) and option in must_fit and not is_used:
+            names = ", ".join(str(one.name) for one in inputs)
+            raise InputError(f"{names}: --{option} fits no file, as none is {kind}. Leave it out.")
+
+    keys = {column_key(name) for one in inputs for name in one.header}
+    for role, key in named_columns(options).items():
+        if role in must_fit and key not in keys:
+            problem = f"there is no column {getattr(options, role)!r}, which {_flag(role)} names"
+            if len(inputs) > 1:
+                problem += ", here or in the others"
+            first = inputs[0]
+            raise refuse(first.name, first.header, problem, first.hint())
+
+
+def _keep_splits(inputs: list[_Input], wanted: Sequence[str], must_fit: bool) -> None:
+    """Of each input whose rows are of several splits, keep the one that is `wanted` of it."""
+    mixed = [one for one in inputs if len(_split_names(one)) > 1]
+    if not wanted:
+        for one in mixed:
+            _warn_of_mixed_splits(one)
+    elif len(wanted) == len(mixed):
+        for one, split in zip(mixed, wanted, strict=True):
+            _keep_split(one, split)
+    elif mixed or must_fit:
+        names = ", ".join(str(one.name) for one in mixed) or "none"
         raise InputError(
             "--keep-split takes one name for each file whose split column has several, in order. "
-            f"Those files are: {', '.join(str(file.path) for file, _ in mixed) or 'none'}."
-        )
-    for i, (file, splits) in enumerate(mixed):
-        if wanted:
-            keep = {name for name in splits if name.casefold() == wanted[i].casefold()}
-            if not keep:
-                raise InputError(f"{file.path}: --keep-split must be one of {listed(splits)}.")
-            column = file.pairs.extra["split"]
-            file.pairs = file.pairs.take([row for row, name in enumerate(column) if name in keep])
-            note(f"{file.path}: kept the {len(file.pairs):,} rows of the split {wanted[i]!r}")
-        elif any(name.casefold().startswith(("train", "test")) for name in splits):
-            warn(
-                f"{file.path}: the rows of the splits {listed(splits)} were all read. Choose with "
-                "--keep-split, as in --train FILE --dev FILE --keep-split train test."
-            )
-
-
-class _File:
-    """One file on its way to Pairs: opened, read with its labels as spelled, then finished."""
-
-    def __init__(self, path: Path, options: FileOptions, alone: bool) -> None:
-        self.path, self.source = path, open_source(path, expected_columns(options), options, alone)
-        self.head = list(islice(self.source.records, 1000))  # JSON rows need not have every key
-        if not self.head:
-            raise InputError(
-                f"{path} has no rows. It needs a header line, or --header, and at least one row."
-            )
-        self.header = list(dict.fromkeys(name for _, names, _ in self.head for name in names))
-        self.places: dict[str, str] = {}  # where each label is first seen
-        self.dropped: dict[str, list[Any]] = {}  # reason -> [count, first place]
-
-    def read(self, roles: dict[str, list[str]]) -> None:
-        @lru_cache(1000)
-        def positions(names: tuple[str, ...]) -> list[list[int]]:
-            keys = [column_key(name) for name in names]
-            return [[i for i, key in enumerate(keys) if key in role] for role in roles.values()]
-
-        path, self.roles = self.path, roles
-        columns: dict[str, list[str]] = {role: [] for role in roles}
-        guarded, evidence_lists = is_guarded(path, self.header), False
-        for place, names, values in chain(self.head, self.source.records):
-            row = {}
-            for role, found in zip(roles, positions(names), strict=True):
-                value = values[found[0]] if found else ""
-                if len(found) > 1 and role not in EXTRA and any(values[i] != value for i in found):
-                    both = " and ".join(repr(names[i]) for i in found)
-                    raise InputError(
-                        f"{path}, {place}: the columns {both} differ, and either could be the "
-                        f"{role}. Choose with --{role.replace('_', '-')} NAME, or remove one."
-                    )
-                if type(value) is not str and role in EXTRA:
-                    value = str(value) if type(value) is int else ""
-                elif type(value) is not str:
-                    evidence_lists |= isinstance(value, list) and list in map(type, value)
-                    value = _as_text(value, role, f"{path}, {place}: {names[found[0]]!r}")
-                if len(value) > MAX_LINE:
-                    raise InputError(f"{path}, {place}: over {MAX_LINE:,} characters. Shorten it.")
-                value = unguard(value) if guarded else value
-                row[role] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
-            if not row["text_a"].strip() or not row.get("text_b", "-").strip():
-                self.dropped.setdefault("an empty text", [0, place])[0] += 1
-                continue
-            self.places.setdefault(row["label"], place)
-            if len(self.places) > 10 * MAX_CLASSES:  # surely too many, however they are spelled
-                raise too_many_classes(path)
-            for role, value in row.items():
-                unique = role in ("text_a", "text_b", "id")
-                columns[role].append(value if unique else sys.intern(value))
-        self.pairs = Pairs(
-            _unwrap(columns.pop("text_a")),
-            _unwrap(columns.pop("text_b")) if "text_b" in columns else None,
-            columns.pop("label"),
-            {
-                name: [cell.strip() for cell in cells]
-                for name, cells in columns.items()
-                if any(cells)
-            },
-            str(path),
-            _remark(path, evidence_lists),
+            f"Those files are: {names}."
         )
 
-    def spellings(self) -> Spellings:
-        places = {raw: self.places[raw] for raw, _ in Counter(self.pairs.labels).most_common()}
-        column = "".join(self.roles["label"][:1])
-        if column and column in map(column_key, places) and not self.source.used & {"header"}:
-            warn(
-                f"{self.path}: the name of the label's column is also a label. If the first line "
-                "is a row, give --header NAME NAME ... in place of --text-a and --label."
-            )
-        names = self.source.classes.get(column, ())
-        return Spellings(self.path, places, names, hans="heuristic" in self.roles)
 
-    def finish(self, meaning: Meaning, unlabelled: bool) -> Pairs:
-        """Name the labels, drop the rows that have none, and say what was done."""
-        pairs, counts = self.pairs, Counter(self.pairs.labels)
-        pairs.labels = [meaning[raw] or "" for raw in pairs.labels]
-        pairs.extra.pop("split", None)
-        if None in meaning.values() and not unlabelled:
-            pairs = pairs.take([i for i, name in enumerate(pairs.labels) if name])
-            for raw in (raw for raw in counts if meaning[raw] is None):
-                self.dropped[f"no label ({raw!r})"] = [counts[raw], self.places[raw]]
-        for reason, (count, place) in self.dropped.items():
-            rows = "1 row" if count == 1 else f"{count:,} rows"
-            note(f"{self.path}: dropped {rows} with {reason}, first at {place}")
-        if not pairs:
-            raise InputError(
-                f"{self.path} has no row with both text and a label. Give a labelled file."
-            )
-
-        spelled = {column_key(name): name for name in reversed(self.header)}
-        taken = [
-            f"{role} is {spelled[keys[0]]!r}"
-            for role, keys in self.roles.items()
-            if keys and role not in EXTRA
-        ]
-        senses = {
-            ("" if label_key(raw) == label_key(name) else f"{label_key(raw)} as ") + listed([name])
-            for raw, name in meaning.items()
-            if name
-        }
-        shown = ", ".join(sorted(senses)[:12] + ["..."] * (len(senses) > 12))
-        note(f"{self.path}: {', '.join(taken)}; {f'labels {shown}' if shown else 'no labels'}")
-        return pairs
+def _split_names(one: _Input) -> list[str]:
+    return list(dict.fromkeys(one.pairs.extra.get("split", ())))
 
 
-def _as_text(value: Any, role: str, where: str) -> str:
-    if value is None or isinstance(value, bool | int | float):
-        return "" if value is None or value != value else str(value).lower()  # NaN differs from NaN
-    if isinstance(value, list) and where.lower().endswith("'evidence'"):
-        sentences = [item[2] if type(item) is list and len(item) > 2 else item for item in value]
-        if all(isinstance(sentence, str) for sentence in sentences):  # [page, line, sentence]
-            return " ".join(sentences)
-        raise InputError(
-            f"{where} holds pointers into Wikipedia and no evidence text, as FEVER's raw files do. "
-            "Use a copy with the sentences, such as the one that --task fever downloads."
+def _keep_split(one: _Input, split: str) -> None:
+    column = one.pairs.extra["split"]
+    rows = [i for i, name in enumerate(column) if name.casefold() == split.casefold()]
+    if not rows:
+        raise InputError(f"{one.name}: --keep-split must be one of {listed(_split_names(one))}.")
+    one.pairs = one.pairs.take(rows)
+    note(f"{one.name}: kept the {len(rows):,} rows of the split {split!r}")
+
+
+def _warn_of_mixed_splits(one: _Input) -> None:
+    splits = _split_names(one)
+    if not any(name.casefold().startswith(("train", "test")) for name in splits):
+        return  # a column called "set" or "subset" may mean something else
+    remedy = "Choose with --keep-split"
+    if isinstance(one.name, Path):
+        remedy += ", as in --train FILE --dev FILE --keep-split train test"
+    warn(f"{one.name}: the rows of the splits {listed(splits)} were all read. {remedy}.")
+
+
+def _warn_of_lone_labels(train: Pairs, declared: Sequence[str]) -> None:
+    """A class of one row is often a typing slip, or a spreadsheet's row of totals."""
+    sizes = Counter(label for label in train.labels if label)
+    lone = [label for label, size in sizes.items() if size == 1 and label not in declared]
+    has_enough_rows = sizes.total() > min(2 * len(sizes), 50)
+    if lone and has_enough_rows:
+        warn(
+            f"{train.source}: only one row has the label {listed(lone)}. Is it a slip, or a total?"
         )
-    remedy = SEVERAL if role == "label" and isinstance(value, list) else "Give one text there"
-    raise InputError(f"{where} is a {type(value).__name__}. {remedy}.")
 
 
-def _unwrap(texts: list[str]) -> list[str]:
-    """Decode b'...' in place: PAWS-QQP's script writes Python's repr of bytes."""
-    for i, text in enumerate(texts):
-        if _BYTES.fullmatch(text.strip()):
-            literal = text.strip().encode().decode("ascii", "backslashreplace")
-            try:
-                with warnings.catch_warnings(action="error"):
-                    texts[i] = ast.literal_eval(literal).decode("utf-8")
-            except (SyntaxError, ValueError):
-                continue  # not a repr after all
-    return texts
-
-
-def _remark(path: Path, evidence_lists: bool) -> str:
-    if evidence_lists:
-        remark = "laid out as copenlu/fever_gold_evidence, a substitute for the paper's FEVER files"
-    elif (
-        path.stat().st_size < 200_000
-        and hashlib.sha256(path.read_bytes()).hexdigest() == UNOFFICIAL_PAWS
-    ):
-        remark = "an unofficial copy of PAWS-QQP, under Quora's terms of service"
-    else:
-        return ""
-    note(f"{path} is {remark}.")
-    return remark
+def _remark(one: _Input) -> str:
+    """A caveat for two known stand-ins for the paper's data, or else ""."""
+    if one.has_evidence_lists:
+        return "laid out as copenlu/fever_gold_evidence, a substitute for the paper's FEVER files"
+    path = one.name
+    if isinstance(path, Path) and path.stat().st_size < 200_000:
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        if digest == UNOFFICIAL_PAWS:
+            return "an unofficial copy of PAWS-QQP, under Quora's terms of service"
+    return ""

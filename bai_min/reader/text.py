@@ -44,6 +44,7 @@ class Text:
             raise InputError(
                 f"--encoding cannot be {encoding!r}. Expected a name such as utf-8 or cp1251."
             ) from None
+        self._opened: list[Any] = []
         self.path, match = path, _detect(_sample(path))
         self.encoding = match.encoding if match else "utf_8"  # lines() then names the line
         unicode = match is not None and (match.encoding == "utf_8" or match.bom)
@@ -93,8 +94,14 @@ class Text:
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
         with open_bytes(self.path) as raw:
+            self._opened.append(raw)
             # Bad bytes are kept, so that their line can be named. Only \n, \r\n and \r end one.
             yield io.TextIOWrapper(raw, self.encoding, "surrogateescape")
+
+    def _close(self) -> None:
+        """End every reading that was left half-way."""
+        for file in self._opened:
+            file.close()
 
     def _refuse(self, number: int, problem: str, remedy: str) -> InputError:
         return InputError(f"{self.path}, line {number} {problem}. {remedy}.")
