@@ -11,9 +11,14 @@ from pathlib import Path
 from ..data import InputError
 from ._binary import _excel_lines, _parquet_classes, _parquet_records
 from ._json import _json_records
+from .columns import column_key  # noqa: F401  # the first release had it here
 from .options import FileOptions
 from .tables import Record, Table
-from .text import Text, open_bytes
+from .text import (
+    MAX_LINE,  # noqa: F401  # likewise
+    Text,
+    open_bytes,
+)
 
 MAX_JSON = 500_000_000  # characters of a JSON document, which cannot be streamed
 
