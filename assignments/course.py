@@ -45,10 +45,12 @@ _SHORT = {"causal": "shortcuts/causal", "overlap": "shortcuts/overlap"}  # as ta
 # Another function is blanked too, for no points, if its code matches: it then calls the parts that
 # a task is built from, or holds a task's key line. So a new module needs no entry here.
 GIVEAWAYS = {
-    2: r"irmv1_penalty|environment_risk|head_variance|weights\.mean|einsum\('bh,nkh",
-    3: r"gumbel_softmax|maximize=True|\.T @ \w+ / ",
+    2: r"irmv1_penalty|environment_risk|(head|relative)_variance|weights\.mean|einsum\('bh,nkh",
+    3: r"gumbel_softmax|maximize=True|\.T @ (\w+ / |points|gradient)",
     4: r"invariance_loss|fine_round|coarse_round|\.grow\(",
 }
+# These match a pattern, but the handouts give them to the students to build on.
+_GIVEN = {"train._add_heads"}
 # PyTorch's own answers to a task, as (file, function). The second is RelaxedOneHotCategorical's.
 READY_MADE = {
     ("functional.py", "gumbel_softmax"),
@@ -79,7 +81,9 @@ def withheld(package: Path, number: int) -> list[str]:
     for name, function in functions(package):
         body = function.body[1:] if ast.get_docstring(function) else function.body
         is_task = any(name in tasks for tasks in TASKS.values())
-        if not is_task and re.search(GIVEAWAYS[number], "\n".join(map(ast.unparse, body))):
+        if is_task or name in _GIVEN:
+            continue
+        if re.search(GIVEAWAYS[number], "\n".join(map(ast.unparse, body))):
             found.append(name)
     return found
 
