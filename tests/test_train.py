@@ -185,7 +185,7 @@ def test_running_out_of_memory_names_the_option(splits, monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
     monkeypatch.setattr(train, "cross_entropy", fail)
-    with pytest.raises(InputError, match="--accumulate"):
+    with pytest.raises(InputError, match="accumulate="):
         fit(splits, **QUICK)
 
 
@@ -215,7 +215,7 @@ def test_float16_keeps_small_gradients_and_skips_a_step_that_overflows(splits):
 def test_float16_that_always_overflows_is_an_error(splits, monkeypatch):
     plain = train.cross_entropy
     monkeypatch.setattr(train, "cross_entropy", lambda model, batch: plain(model, batch) / 0)
-    with pytest.raises(InputError, match="--precision float32"):
+    with pytest.raises(InputError, match='precision="float32"'):
         fit(splits, model="toy", precision="float16")
 
 
@@ -229,7 +229,7 @@ def test_partitions_are_reused_only_on_their_own_rows(splits, tmp_path, tiny_ber
     second = fit(splits, model=tiny_bert, epochs=1, partitions=tmp_path / "a")
     assert_close(second.partitions, first.partitions)
     assert [stage["name"] for stage in second.metrics["stages"]] == ["fine", "coarse"]
-    with pytest.raises(InputError, match="--partitions changed"):
+    with pytest.raises(InputError, match="partitions= changed"):
         fit(splits, **QUICK, partitions=tmp_path / "a", out=tmp_path / "a")
     with pytest.raises(InputError, match="other training rows"):
         fit(splits, **QUICK, max_train=149, partitions=tmp_path / "a")

@@ -9,10 +9,12 @@ from ..methods import apply, check_method, check_name, edition_of, passes
 from ..output.messages import note
 from ..reader.lists import checked
 from ..run import Run
+from ..run._calls import _check_keywords, _keeping_random_state
+from ..run._editions import _is_first_edition
 from ..run.classifier import NO_DATA
 from ..run.devices import by_first, on_device, pick_device, rank
 from ..run.folder import open_store, resumed
-from ..run.options import Options
+from ..run.options import Options, _keywords
 from ..run.results import Result, open_run, summarise, write_run
 
 
@@ -22,44 +24,67 @@ def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Resu
     `data` takes the place of a task or files: the training rows, or a dict of "train", an
     optional "dev", and any out-of-distribution splits. Without `out`, nothing is written.
     """
-    if unknown := set(options) - set(Options.__dataclass_fields__):
-        raise InputError(f"There is no option {min(unknown)!r}. See help(bai_min.Options).")
-    splits = None
-    if data is not None:
-        if clash := [name for name in ("task", "train", "dev", "ood") if options.get(name)]:
-            raise InputError(f"Give either the data or {clash[0]}=, not both.")
-        splits = _own_splits({"train": data} if isinstance(data, Pairs) else data)
-        options["train"] = NO_DATA
-    o = Options(**resumed(options))
-    check_name(o.method)
-    if "edition" not in options and o.edition < edition_of(o):
-        note(f"{o.out} keeps the settings of an earlier release. Another --out gets today's.")
-    elif (
-        o.method == "bai" and o.envs[1:] and o.edition > 1 and not (o.coarse_steps and o.coarse_lr)
-    ):
+    with _keywords(), _keeping_random_state():
+        _check_keywords(options, Options.__dataclass_fields__)
+        splits = None
+        if data is not None:
+            _check_no_other_data(options)
+            splits = _own_splits({"train": data} if isinstance(data, Pairs) else data)
+            options["train"] = NO_DATA
+
+        chosen = Options(**resumed(options))
+        check_name(chosen.method)
+        _mention_surprises(chosen, options)
+        with on_device(pick_device(chosen.device)):
+            run = Run(chosen, splits)
+            check_method(run)
+            if chosen.out is None:
+                run = run.fork(chosen, cost=passes(chosen.method))
+                return summarise(run, apply(run))
+            return _fit_in_folder(run, Path(chosen.out))
+
+
+def _fit_in_folder(run: Run, folder: Path) -> Result:
+    """Start or resume the run in this folder. If it is finished already, open it."""
+    options = run.options
+    with open_store(folder, options, run.data | run.borrowed_digest) as store:
+        if by_first((folder / "metrics.json").exists):
+            note(f"{folder} is already finished.")
+            return by_first(lambda: open_run(folder))
+        note(f"Writing to {folder}. The same command resumes.")
+        run = run.fork(options, store, passes(options.method))
+        model = apply(run)
+        result = summarise(run, model)
+        if rank() == 0:
+            write_run(result, run, model, folder)
+    result.folder = folder
+    return result
+
+
+def _check_no_other_data(given: dict[str, Any]) -> None:
+    for name in ("task", "train", "dev", "ood"):
+        if given.get(name) is not None and not _is_empty(given[name]):
+            raise InputError(
+                f"Give either the data or {name}=, not both. For several splits, give a dict "
+                'such as {"train": ..., "dev": ...}.'
+            )
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, str | list | tuple) and len(value) == 0
+
+
+def _mention_surprises(options: Options, given: dict[str, Any]) -> None:
+    """Say so where an option is not what the user may expect."""
+    if "edition" not in given and options.edition < edition_of(options):
+        note(f"{options.out} keeps the settings of an earlier release. Another --out gets today's.")
+    has_coarse_round = options.method == "bai" and len(options.envs) > 1
+    follows_the_stages = options.coarse_steps is None or options.coarse_lr is None
+    if has_coarse_round and follows_the_stages and not _is_first_edition(options):
         note(
             "The given --epochs, --steps or --lr holds in the coarse round too, which may then "
             "hardly move. --coarse-steps and --coarse-lr set its own."
         )
-    with on_device(pick_device(o.device)):
-        run = Run(o, splits)
-        check_method(run)
-        if o.out is None:
-            run = run.fork(o, cost=passes(o.method))
-            return summarise(run, apply(run))
-        folder = Path(o.out)
-        with open_store(folder, o, run.data | run.borrowed_digest) as store:
-            if by_first((folder / "metrics.json").exists):
-                note(f"{folder} is already finished.")
-                return by_first(lambda: open_run(folder))
-            note(f"Writing to {folder}. The same command resumes.")
-            run = run.fork(o, store, passes(o.method))
-            model = apply(run)
-            result = summarise(run, model)
-            if rank() == 0:
-                write_run(result, run, model, folder)
-    result.folder = folder
-    return result
 
 
 def _own_splits(data: Mapping[str, Pairs]) -> dict[str, Pairs]:

@@ -13,6 +13,8 @@ from tqdm import tqdm
 from ..data import InputError
 
 _quiet = False
+_on_command_line = False
+_reword: Callable[[str], str] = str  # applied to every note
 
 
 @contextmanager
@@ -26,6 +28,18 @@ def quiet() -> Iterator[None]:
         _quiet = before
 
 
+@contextmanager
+def _rewording(reword: Callable[[str], str]) -> Iterator[None]:
+    """Within this, every note and warning passes through `reword`."""
+    global _reword
+    before = _reword
+    _reword = reword
+    try:
+        yield
+    finally:
+        _reword = before
+
+
 def _speaks() -> bool:
     return not _quiet and os.environ.get("RANK", "0") == "0"
 
@@ -35,7 +49,7 @@ def note(text: str, end: str = "\n") -> None:
     if _speaks():
         # A notebook paints standard error red.
         file = sys.stdout if type(sys.stderr).__module__.startswith("ipykernel") else sys.stderr
-        tqdm.write(text, file, end)  # above any progress bar
+        tqdm.write(_reword(text), file, end)  # above any progress bar
         file.flush()
 
 
@@ -72,12 +86,14 @@ class Progress:
 
 def run_command(main: Callable[[], object]) -> None:
     """Run a command line's `main`, turning what the user can mend into a message."""
+    global _on_command_line
 
     def interrupt(number: int, frame: object) -> None:
         raise KeyboardInterrupt(number)
 
     signal.signal(signal.SIGTERM, interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _on_command_line = True
     try:
         main()
         sys.stdout.flush()
@@ -97,5 +113,7 @@ def run_command(main: Callable[[], object]) -> None:
         remedy = "Free some space" if full else "Check the path and its permissions"
         place = f"{error.filename}: " if error.filename else ""
         message = f"{place}{error.strerror or error}. {remedy}, then run the same command again."
+    finally:
+        _on_command_line = False
     print(f"error: {message}", file=sys.stderr)
     sys.exit(2)

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from ..data import InputError
 from ..irm import Encoder, Heads, Model, set_dropout
 from ..shortcuts.toy import ToyEncoder, ToyTokenizer
 
-_TOY = "bai_min_toy"
+_TOY = "bai_min_toy"  # the model_type in the config.json of a trained toy
+_NO_LIMIT = 10**9
 SIGMOID = ["sigmoid under 0.5", "sigmoid over 0.5"]  # the classes of a model with one logit
 
 
@@ -28,31 +30,68 @@ class Pretrained(Encoder):
 
         speed_up(network, device)
         super().__init__(network)
-        self.width: int = network.get_submodule(self.last).in_features
-        self.biased = network.get_submodule(self.last).bias is not None
+        head = network.get_submodule(self.last)
+        self.width: int = head.in_features
+        self.biased = head.bias is not None
         self.bottom_width: int = network.config.hidden_size
 
     def with_bottom(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The features, and the mean token a third of the way up."""
+        """The features, and the mean of the tokens at the layer a third of the way up."""
         output = self.network(**inputs, output_hidden_states=True)
         layers = output.get("hidden_states") or output.encoder_hidden_states
-        mask = inputs["attention_mask"][..., None]
-        return output.logits, (layers[max(len(layers) // 3, 1)] * mask).sum(1) / mask.sum(1)
+        tokens = layers[max(len(layers) // 3, 1)]  # (B, length, H)
+        is_token = inputs["attention_mask"][..., None]  # 0 where there is padding
+        return output.logits, (tokens * is_token).sum(dim=1) / is_token.sum(dim=1)
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide the library's reports and progress bars, then give the caller its settings back."""
+    from transformers import logging  # here, because it takes seconds and the toy does without it
+
+    with ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            restore.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
+        yield
 
 
 def _load(kind: str, name: str, **how: Any) -> Any:
-    import transformers  # here, because it takes seconds and the toy does without it
+    """`transformers.<kind>.from_pretrained(name)`, with a refusal in place of any traceback."""
+    import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    _refuse_adapter(name)
     try:
-        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **how)
+        with _quiet_transformers():
+            return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **how)
     except Exception as error:  # the hub, the formats and each model have errors of their own
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if Path(name).is_dir():
+            remedy = "The folder must hold what save_pretrained writes for a model and a tokenizer."
+        else:
+            remedy = "Check its name or folder, and that you are online the first time."
         raise InputError(
-            f"Cannot load the model {name}: {reason} Check its name or folder, and that you are "
-            "online the first time. Models that need their own code are not run."
+            f"Cannot load the model {name}: {reason} {remedy} "
+            "Models that need their own code are not run."
         ) from None
+
+
+def _refuse_adapter(name: str) -> None:
+    if Path(name, "adapter_config.json").exists() and not Path(name, "config.json").exists():
+        raise InputError(
+            f"{name} holds an adapter, such as LoRA, and not a whole model. Merge it into its base "
+            "model with PEFT's merge_and_unload(), and save that and its tokenizer with "
+            "save_pretrained()."
+        )
+
+
+def _freeze_word_embeddings(model: nn.Module) -> None:
+    """They are half of a small model's weights, and a few hundred steps hardly move them."""
+    for module in model.modules():
+        if isinstance(module, Pretrained):
+            module.network.get_input_embeddings().requires_grad_(False)
 
 
 def model_of(name: str | os.PathLike[str]) -> str:
@@ -66,50 +105,66 @@ def is_toy(name: str) -> bool:
 
 
 def is_fine_tuned(name: str) -> bool:
-    return not is_toy(name) and "SequenceClass" in str(_load("AutoConfig", name).architectures)
+    if is_toy(name):
+        return False
+    return "SequenceClass" in str(_load("AutoConfig", name).architectures)
 
 
 def width_of(name: str) -> int:
-    return ToyEncoder.width if is_toy(name) else _load("AutoConfig", name).hidden_size
+    if is_toy(name):
+        return ToyEncoder.width
+    return _load("AutoConfig", name).hidden_size
 
 
 def repair_rate(name: str) -> float:
     """A learning rate for going on from a fine-tuned model. Narrower ones need a higher one."""
-    return float(f"{2e-5 * (768 / width_of(name)) ** 1.5:.1g}")
+    rate = 2e-5 * (768 / width_of(name)) ** 1.5
+    return float(f"{rate:.1g}")  # to one significant digit
 
 
 def most_tokens(name: str) -> int:
     """How many tokens the model has positions for."""
     if is_toy(name):
-        return 10**9
+        return _NO_LIMIT
+    config = _load("AutoConfig", name)
+    positions = getattr(config, "max_position_embeddings", 0)
+    if positions <= 0:
+        return _NO_LIMIT
+    return positions - _first_position(config)
+
+
+def _first_position(config: Any) -> int:
+    """BERT counts positions from 0. RoBERTa and its kin count from after their padding id."""
     from transformers import MODEL_MAPPING, AutoModel
 
-    config = _load("AutoConfig", name)
-    limit = getattr(config, "max_position_embeddings", 0)
-    if limit > 0 and type(config) in MODEL_MAPPING:
-        with torch.device("meta"):  # RoBERTa and its kin count from after their padding id
-            modules = dict(AutoModel.from_config(config).named_modules())
-        padding = getattr(modules.get("embeddings.position_embeddings"), "padding_idx", None)
-        limit -= 0 if padding is None else padding + 1
-    return limit if limit > 0 else 10**9
+    if type(config) not in MODEL_MAPPING:
+        return 0
+    with torch.device("meta"), _quiet_transformers():  # the layers alone, without any weights
+        modules = dict(AutoModel.from_config(config).named_modules())
+    padding_id = getattr(modules.get("embeddings.position_embeddings"), "padding_idx", None)
+    return 0 if padding_id is None else padding_id + 1
 
 
 def load_tokenizer(name: str, max_length: int) -> Any:
     if is_toy(name):
         return ToyTokenizer()
     config = _load("AutoConfig", name)
-    # BART and T5 classify at the last </s>, and fail if a text seems to hold one more.
-    how: dict[str, Any] = {"split_special_tokens": True} if config.is_encoder_decoder else {}
+    how: dict[str, Any] = {}
+    if config.is_encoder_decoder:
+        # BART and T5 classify at the last </s>, and fail if a text seems to hold one more.
+        how["split_special_tokens"] = True
     if config.model_type != "xlnet":  # on the left, padding would move the others' positions
         how["padding_side"] = "right"
     tokenizer = _load("AutoTokenizer", name, **how)
     # Without its files a tokenizer still loads, and turns every word into [UNK].
-    if not getattr(config, "vocab_size", 0) / 2 <= len(tokenizer) or tokenizer.pad_token is None:
+    lacks_its_words = len(tokenizer) < getattr(config, "vocab_size", 0) / 2
+    if lacks_its_words or tokenizer.pad_token is None:
         raise InputError(
             f"The tokenizer of {name} is missing or cannot pad. Use an encoder such as BERT, "
             "and keep its tokenizer's files beside its weights."
         )
-    if max_length > (limit := most_tokens(name)):
+    limit = most_tokens(name)
+    if max_length > limit:
         raise InputError(f"{name} reads at most {limit} tokens. Lower --max-length.")
     return tokenizer
 
@@ -143,7 +198,8 @@ class WithBias(nn.Module):
 
     def __init__(self, encoder: Any) -> None:
         super().__init__()
-        self.inner, self.bottom_width = encoder, encoder.bottom_width
+        self.inner = encoder
+        self.bottom_width = encoder.bottom_width
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         return F.pad(self.inner(inputs), (0, 1), value=1.0)
@@ -168,27 +224,47 @@ def load_for_repair(name: str, dropout: float, device: torch.device) -> tuple[nn
 
 def save_classifier(model: Model, tokenizer: Any, classes: Sequence[str], folder: Path) -> None:
     """Write the encoder with its mean head (Eq. 9) as the last layer."""
-    encoder, head, names = (
-        model.encoder,
-        model.heads.mean().detach().cpu(),
-        dict(enumerate(classes)),
-    )
+    encoder = model.encoder
+    head = model.heads.mean().detach().cpu()
     bias = torch.zeros(len(head))
-    if isinstance(encoder, WithBias):
-        encoder, head, bias = encoder.inner, head[:, :-1].contiguous(), head[:, -1].contiguous()
+    if isinstance(encoder, WithBias):  # the last column of its head is the bias
+        encoder = encoder.inner
+        bias = head[:, -1].contiguous()
+        head = head[:, :-1].contiguous()
     if not isinstance(encoder, Pretrained):
-        folder.mkdir()
-        save_file(encoder.state_dict() | {"head": head}, folder / "model.safetensors")
-        config = json.dumps({"model_type": _TOY, "id2label": names})
-        (folder / "config.json").write_text(config, encoding="utf-8")
+        _save_toy(encoder, head, classes, folder)
         return
-    network, last = encoder.network, encoder.last
-    network.config.id2label = names
-    network.config.label2id = {name: k for k, name in names.items()}
+
+    network = encoder.network
+    network.config.id2label = dict(enumerate(classes))
+    network.config.label2id = {name: k for k, name in enumerate(classes)}
     network.config.problem_type = "single_label_classification"
-    head_weights = {f"{last}.weight": head} | ({f"{last}.bias": bias} if encoder.biased else {})
-    network.save_pretrained(folder, state_dict=network.state_dict() | head_weights)
-    tokenizer.save_pretrained(folder)
+    weights = network.state_dict()
+    weights[f"{encoder.last}.weight"] = head
+    if encoder.biased:
+        weights[f"{encoder.last}.bias"] = bias
+    with _quiet_transformers():
+        network.save_pretrained(folder, state_dict=weights)
+        tokenizer.save_pretrained(folder)
+
+
+def _save_toy(encoder: nn.Module, head: Tensor, classes: Sequence[str], folder: Path) -> None:
+    folder.mkdir()
+    save_file(encoder.state_dict() | {"head": head}, folder / "model.safetensors")
+    config = json.dumps({"model_type": _TOY, "id2label": dict(enumerate(classes))})
+    (folder / "config.json").write_text(config, encoding="utf-8")
+
+
+def _load_toy(folder: str, dropout: float) -> tuple[Model, list[str]]:
+    try:
+        weights = load_file(Path(folder, "model.safetensors"))
+        heads = Heads(weights.pop("head")[None])
+        encoder = ToyEncoder(dropout)
+        encoder.load_state_dict(weights)
+        config = json.loads(Path(folder, "config.json").read_bytes())
+        return Model(encoder, heads), list(config["id2label"].values())
+    except (SafetensorError, ValueError, KeyError, RuntimeError):
+        raise InputError(f"The model in {folder} is damaged. Restore it from a copy.") from None
 
 
 def load_classifier(
@@ -196,20 +272,25 @@ def load_classifier(
 ) -> tuple[nn.Module, Any, list[str]]:
     """Anyone's sequence classifier: a module that gives logits, its tokenizer, and its classes."""
     if name != "toy" and is_toy(name):
-        try:
-            weights, encoder = load_file(Path(name, "model.safetensors")), ToyEncoder(dropout or 0)
-            model = Model(encoder, Heads(weights.pop("head")[None]))
-            encoder.load_state_dict(weights)
-            classes = list(json.loads(Path(name, "config.json").read_bytes())["id2label"].values())
-        except (SafetensorError, ValueError, KeyError, RuntimeError):
-            raise InputError(f"The model in {name} is damaged. Restore it from a copy.") from None
+        model, classes = _load_toy(name, dropout or 0)
         return model.to(device), ToyTokenizer(), classes
-    tokenizer, (network, missing) = load_tokenizer(name, 8), _load_network(name, dropout)
+
+    if Path(name, "model_head.pkl").exists() or Path(name, "config_setfit.json").exists():
+        raise InputError(
+            f"{name} is a SetFit model. Its classifier is a separate file that only SetFit can "
+            "run. Save its predictions, and score them with python -m bai_min.evaluate "
+            f"--predictions FILE. Or train a new classifier on its encoder, with --model {name}."
+        )
+    tokenizer = load_tokenizer(name, max_length=8)
+    network, missing = _load_network(name, dropout)
     if missing:
         raise InputError(f"{name} has no trained classifier. Train it first, with --model {name}.")
-    config, module = network.config, Pretrained(network, device).to(device)
+    config = network.config
+    module = Pretrained(network, device).to(device)
     if config.num_labels == 1 and config.problem_type != "regression":
-        return nn.Sequential(module, nn.ConstantPad1d((1, 0), 0.0)), tokenizer, SIGMOID
+        # A sigmoid of the one logit z is a softmax of the two logits (0, z).
+        put_zero_first = nn.ConstantPad1d((1, 0), 0.0)
+        return nn.Sequential(module, put_zero_first), tokenizer, SIGMOID
     if config.problem_type in ("regression", "multi_label_classification"):
         raise InputError(
             f"{name} was trained for {config.problem_type.replace('_', ' ')}, so its highest logit "

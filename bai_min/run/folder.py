@@ -15,18 +15,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from ..data import InputError
 from ..output.atomic import atomic_write, write_text
+from ._editions import _edition_in, _in_folder_name
 from .devices import by_first, rank
 from .options import Options, flag
 
 FORMAT = 1
 _SIGNED = b"sha256 of all before it: "
+_DIGEST_LENGTH = 64  # hexadecimal digits
 _IN_MEMORY = 2**29  # bytes; larger tables live on the disk
 
 
@@ -41,14 +43,17 @@ class Store:
     def __init__(
         self, folder: Path | None = None, rename: Callable[[str], str] = str, own: bool = False
     ) -> None:
-        self.folder, self.rename, self.own = folder, rename, own
+        self.folder = folder
+        self.rename = rename
+        self.own = own
         self.used: set[Path] = set()
 
     def _path(self, name: str) -> Path:
         assert self.folder
         stage, dot, rest = name.partition(".")
         kind = "cache" if dot else "checkpoints"
-        self.used.add(path := self.folder / kind / f"{self.rename(stage)}{dot}{rest}.pt")
+        path = self.folder / kind / f"{self.rename(stage)}{dot}{rest}.pt"
+        self.used.add(path)
         return path
 
     def drop_unused(self) -> None:
@@ -60,34 +65,50 @@ class Store:
 
     def load(self, name: str) -> Any:
         """The value, or None."""
-        return by_first(lambda: read_checkpoint(self._path(name))) if self.folder else None
+        if not self.folder:
+            return None
+        return by_first(lambda: read_checkpoint(self._path(name)))
 
     def save(self, name: str, value: Any) -> None:
         if self.folder and rank() == 0:
-            data = io.BytesIO()  # torch.save to a file would hide why a write failed
-            torch.save(value, data)
-            data.seek(-2, io.SEEK_END)  # a zip file ends with the length of its comment
-            data.write((len(_SIGNED) + 64).to_bytes(2, "little") + _SIGNED)
-            with atomic_write(self._path(name)) as file:
-                file.write(data.getbuffer())
-                file.write(hashlib.sha256(data.getbuffer()).hexdigest().encode())
+            _write_checkpoint(self._path(name), value)
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:
-        if (value := self.load(name)) is None:
-            self.save(name, value := compute())
+        """The stored value. If there is none, compute it and store it first."""
+        value = self.load(name)
+        if value is None:
+            value = compute()
+            self.save(name, value)
         return value
 
     def table(self, rows: int, width: int, blocks: Iterable[Tensor] | None = None) -> Tensor:
         """A tensor of these blocks of rows, or of zeros. It is on the disk if it is large."""
         if blocks is None:
             blocks = torch.zeros(width).expand(rows, width).split(1024)
-        if rows * width * 4 <= _IN_MEMORY:
+        num_bytes = rows * width * 4  # float32
+        if num_bytes <= _IN_MEMORY:
             return torch.cat(list(blocks))
         with tempfile.TemporaryFile(dir=self.folder if rank() == 0 else None) as file:
-            for block in blocks:  # through the map it would be slower, and a full disk a crash
+            # Writing through the memory map would be slower, and would crash on a full disk.
+            for block in blocks:
                 file.write(block.contiguous().numpy().data)
             file.flush()
             return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(rows, width)))
+
+
+def _write_checkpoint(path: Path, value: Any) -> None:
+    """A file that torch.load can open, and that ends with a digest of itself.
+
+    torch.save writes a zip file, and a zip file may end with a comment. The digest goes there.
+    """
+    data = io.BytesIO()  # torch.save to a file would hide why a write failed
+    torch.save(value, data)
+    data.seek(-2, io.SEEK_END)  # the last two bytes give the length of the comment
+    comment_length = len(_SIGNED) + _DIGEST_LENGTH
+    data.write(comment_length.to_bytes(2, "little") + _SIGNED)
+    with atomic_write(path) as file:
+        file.write(data.getbuffer())
+        file.write(hashlib.sha256(data.getbuffer()).hexdigest().encode())
 
 
 def read_checkpoint(path: Path) -> Any:
@@ -95,36 +116,43 @@ def read_checkpoint(path: Path) -> Any:
         return None
     try:
         data = path.read_bytes()
-        if data.endswith(_SIGNED, 0, -64):
-            whole = hashlib.sha256(memoryview(data)[:-64]).hexdigest().encode() == data[-64:]
-        else:  # an older file has only zip's checksums, at which torch.load does not look
-            whole = zipfile.ZipFile(io.BytesIO(data)).testzip() is None
-        if whole:
+        if _is_whole(data):
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
         pass
     raise InputError(f"{path} is damaged. Restore it, or delete it to repeat that part of the run.")
 
 
+def _is_whole(checkpoint: bytes) -> bool:
+    content = memoryview(checkpoint)[:-_DIGEST_LENGTH]
+    if content[-len(_SIGNED) :] == _SIGNED:
+        return hashlib.sha256(content).hexdigest().encode() == checkpoint[-_DIGEST_LENGTH:]
+    # An older file has only zip's own checksums, at which torch.load does not look.
+    return zipfile.ZipFile(io.BytesIO(checkpoint)).testzip() is None
+
+
 def read_json(path: Path, *keys: str) -> dict[str, Any]:
     """One of our JSON files, of a format that this version knows and with these keys."""
+    damaged = InputError(f"{path} is damaged, or not ours. Restore it, or choose another folder.")
     try:
         content = json.loads(path.read_bytes())
-        newer = content["format"] > FORMAT
-        whole = all(isinstance(content.get(key), dict | list) for key in keys)
-        whole &= content.pop("sha256", None) in (None, _sha256(content))
+        is_newer = content["format"] > FORMAT
     except (ValueError, KeyError, TypeError):
-        newer = whole = False
-    if newer:
+        raise damaged from None
+    if is_newer:
         raise InputError(f"{path} is from a newer bai_min. Upgrade to open it.")
-    if not whole:
-        raise InputError(f"{path} is damaged, or not ours. Restore it, or choose another folder.")
+    stored_digest = content.pop("sha256", None)  # an older file has none
+    if stored_digest is not None and stored_digest != _sha256(content):
+        raise damaged
+    if not all(isinstance(content.get(key), dict | list) for key in keys):
+        raise damaged
     return content
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     content = {"format": FORMAT} | content
-    write_text(path, json.dumps(content | {"sha256": _sha256(content)}, indent=1) + "\n")
+    content["sha256"] = _sha256(content)
+    write_text(path, json.dumps(content, indent=1) + "\n")
 
 
 def _sha256(content: dict[str, Any]) -> str:
@@ -145,15 +173,16 @@ def verify(folder: Path, beginning: str) -> None:
 
 def stored_options(config: dict[str, Any]) -> Options:
     """The options of a stored run. Those added since it was made leave it as it was."""
-    config = {"edition": 1} | config
+    config = config | {"edition": _edition_in(config)}
     return Options(**{f.name: config[f.name] for f in fields(Options) if f.name in config})
 
 
 def resumed(given: dict[str, Any]) -> dict[str, Any]:
     """The options as given, in the edition of the run that is already in their folder, if any."""
-    if given.get("out") and (marker := Path(given["out"], "run.json")).is_file():
-        return {"edition": read_json(marker, "config")["config"].get("edition", 1)} | given
-    return given
+    if not given.get("out") or not Path(given["out"], "run.json").is_file():
+        return given
+    config = read_json(Path(given["out"], "run.json"), "config")["config"]
+    return {"edition": _edition_in(config)} | given
 
 
 def digest(*values: Any) -> str:
@@ -162,70 +191,91 @@ def digest(*values: Any) -> str:
 
 def default_folder(options: Options) -> Path:
     """runs/ and a name that differs when the results would."""
-    o = options
-    plain = Options(task=o.task, train=o.train, preset=o.preset, edition=o.edition)
-    changed = {k: v for k, v in o.essentials().items() if v != getattr(plain, k)}
-    data = o.task or Path(o.train or "").name.split(".")[0]
-    code = digest(changed, o.train, o.dev, o.ood, o.partitions, *[o.edition] * (o.edition > 1))
-    return Path("runs", f"{data}-{o.method}-{o.preset}-seed{o.seed}-{code}")
+    usual = Options(
+        task=options.task, train=options.train, preset=options.preset, edition=options.edition
+    )
+    changed = {
+        name: value for name, value in options.essentials().items() if value != getattr(usual, name)
+    }
+    files = [options.train, options.dev, options.ood, options.partitions]
+    code = digest(changed, *files, *_in_folder_name(options))
+    data = options.task or Path(options.train or "").name.split(".")[0]
+    return Path("runs", f"{data}-{options.method}-{options.preset}-seed{options.seed}-{code}")
 
 
 @contextmanager
 def claim(folder: Path, marker: str, content: dict[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, empty, or marked as ours by a JSON file of this name."""
     lock = FileLock(folder / ".lock")
-
-    def take() -> None:
-        if folder.is_file():
-            raise InputError(f"{folder} is a file. Choose a folder for --out.")
-        ours = (".lock", f".{marker}.")
-        if not (folder / marker).exists():
-            if any(not path.name.startswith(ours) for path in folder.glob("*")):
-                raise InputError(f"{folder} holds other files. Choose a new or empty --out.")
-            folder.mkdir(parents=True, exist_ok=True)
-        else:
-            read_json(folder / marker, *content)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another process is using {folder}. Wait for it, or choose another --out."
-            ) from None
-        if not (folder / marker).exists():
-            write_json(folder / marker, content)
-        for leftover in list(folder.rglob(".*.partial")):  # from a process that was killed
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
-
     try:
-        by_first(take)
+        by_first(lambda: _take_folder(folder, marker, content, lock))
         yield
     finally:
         lock.release()
 
 
+def _take_folder(folder: Path, marker: str, content: dict[str, Any], lock: BaseFileLock) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Choose a folder for --out.")
+    if (folder / marker).exists():
+        read_json(folder / marker, *content)  # refuses someone else's file of that name
+    else:
+        our_leftovers = (".lock", f".{marker}.")
+        if any(not path.name.startswith(our_leftovers) for path in folder.glob("*")):
+            raise InputError(f"{folder} holds other files. Choose a new or empty --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another process is using {folder}. Wait for it, or choose another --out."
+        ) from None
+    if not (folder / marker).exists():
+        write_json(folder / marker, content)
+
+    for leftover in list(folder.rglob(".*.partial")):  # from a process that was killed
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink(missing_ok=True)
+
+
 @contextmanager
 def open_store(folder: Path, options: Options, data: dict[str, Any]) -> Iterator[Store]:
     """Start a run in this folder, or resume the one that has these options and this data."""
-
-    def compare() -> None:
-        stored = read_json(folder / "run.json", "config", "data")
-        before, now = stored_options(stored["config"]).essentials(), options.essentials()
-        if changes := [f"{flag(k)} {before[k]}, not {v}" for k, v in now.items() if before[k] != v]:
-            raise InputError(
-                f"{folder} holds a run with another configuration ({'; '.join(changes)}). "
-                "Repeat its options to resume it, or choose another --out."
-            )
-        then = stored["data"]  # an older run knows less of its data
-        same = [k for k in then if k in data and then[k].items() <= data[k].items()]
-        if changed := [k for k in then | data if k not in same]:
-            raise InputError(
-                f"{folder} holds a run on other data: {', '.join(changed)} changed. "
-                "Restore the data to resume it, or choose another --out."
-            )
-
     with claim(folder, "run.json", {"config": asdict(options), "data": data}):
-        by_first(compare)
+        by_first(lambda: _check_same_run(folder, options, data))
         yield Store(folder, own=True)
+
+
+def _check_same_run(folder: Path, options: Options, data: dict[str, Any]) -> None:
+    stored = read_json(folder / "run.json", "config", "data")
+
+    before = stored_options(stored["config"]).essentials()
+    changed_options = [
+        f"{flag(name)} {before[name]}, not {value}"
+        for name, value in options.essentials().items()
+        if before[name] != value
+    ]
+    if changed_options:
+        raise InputError(
+            f"{folder} holds a run with another configuration ({'; '.join(changed_options)}). "
+            "Repeat its options to resume it, or choose another --out."
+        )
+
+    changed_data = []
+    for name in stored["data"] | data:
+        then = stored["data"].get(name)
+        now = data.get(name)
+        # An older run stored fewer facts about each split, so we compare only those.
+        if then is None or now is None or any(now.get(fact) != then[fact] for fact in then):
+            changed_data.append(name)
+    if changed_data:
+        raise InputError(
+            f"{folder} holds a run on other data: {', '.join(changed_data)} changed. "
+            "Restore the data to resume it, or choose another --out."
+        )
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -240,7 +290,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def read_partitions(folder: Path) -> dict[int, Tensor]:
-    return {int(n): m for n, m in read_tensors(folder / "partitions.safetensors").items()}
+    tensors = read_tensors(folder / "partitions.safetensors")
+    return {int(n): membership for n, membership in tensors.items()}
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:

@@ -1,5 +1,15 @@
-"""A model's outputs for many rows: shared among the processes, with progress, and resumable."""
+"""A model's outputs for many rows: shared among the processes, with progress, and resumable.
 
+The rows are cut up three times, each time for a reason of its own:
+
+    a block   is sorted by length, so that batches have little padding. Sorting all the rows at
+              once would scatter the writes to a table that is too large for memory.
+    a chunk   of a block is saved when it is done, so that a stopped pass can resume.
+    a piece   of a chunk is shared among the processes, and moves the progress bar.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -9,12 +19,13 @@ from torch import Tensor, nn
 from ..data import Features, Tokens
 from ..evaluate import predict
 from ..output.messages import Progress
+from ._editions import _in_old_cache
 from .devices import add_up, my_share
 from .folder import Store
 from .precision import autocast
 
-_CHUNK = 4096  # rows in each file of the cache
-_BLOCK = 16 * _CHUNK  # rows that are sorted together, so that a table on the disk fills in order
+_CHUNK = 4096  # rows
+_BLOCK = 16 * _CHUNK
 
 
 def one_pass(
@@ -29,38 +40,61 @@ def one_pass(
     name: str = "",
 ) -> Tensor:
     """What `predict` gives. A `store` keeps the finished chunks under `name`."""
-    store, device = store or Store(), next(module.parameters()).device
-    rows = torch.arange(len(inputs.lengths)) if rows is None else rows
+    if store is None:
+        store = Store()
+    if rows is None:
+        rows = torch.arange(len(inputs.lengths))
+    block_size = len(rows)
+    if len(rows) > _BLOCK and not _in_old_cache(store, name, len(rows)):
+        block_size = _BLOCK
+        name = f"{name}.by{_BLOCK}"
+
     progress = Progress(title, len(rows))
-
-    def compute(chunk: Tensor, done: int) -> Tensor:
-        pieces = []
-        for piece in chunk.split(8 * batch_size):
-            mine, share = my_share(torch.arange(len(piece)))
-            with autocast(device, half):
-                output = predict(module, inputs, piece[mine], batch_size)
-            pieces.append(output.new_zeros(len(piece), output.shape[1]))
-            if share:
-                pieces[-1][mine] = output
-            progress.update(done := done + len(piece))
-        return add_up(torch.cat(pieces).to(device)).cpu()
-
-    # Up to 2**19 rows may be in a cache that has all of them sorted together, under the bare name.
-    if len(rows) <= _BLOCK or (len(rows) <= 2**19 and store.load(f"{name}.0") is not None):
-        size = len(rows)
-    else:
-        size, name = _BLOCK, f"{name}.by{_BLOCK}"
-
-    def block(start: int) -> Tensor:
-        order = inputs.lengths[rows[start : start + size]].argsort(stable=True)
-        for i, places in enumerate(order.split(_CHUNK), start // _CHUNK):
-            part = store.remember(f"{name}.{i}", partial(compute, rows[start + places], i * _CHUNK))
-            if i * _CHUNK == start:
-                outputs = torch.empty(len(order), part.shape[1])
-            outputs[places] = part
-        return outputs
-
-    first, rest = block(0), map(block, range(size, len(rows), size))
-    table = store.table(len(rows), first.shape[1], chain([first], rest))
+    blocks = _Pass(module, inputs, batch_size, half, store, name, progress).blocks(rows, block_size)
+    first_block = next(blocks)  # it tells us how wide the outputs are
+    table = store.table(len(rows), first_block.shape[1], chain([first_block], blocks))
     progress.update(len(rows))
     return table
+
+
+@dataclass
+class _Pass:
+    module: nn.Module
+    inputs: Tokens | Features
+    batch_size: int
+    half: torch.dtype | None
+    store: Store
+    name: str
+    progress: Progress
+
+    def blocks(self, rows: Tensor, block_size: int) -> Iterator[Tensor]:
+        """The outputs for one block after another, each in the order of its rows."""
+        chunk_number = 0
+        for block in rows.split(block_size):
+            by_length = self.inputs.lengths[block].argsort(stable=True)
+            outputs = None
+            for places in by_length.split(_CHUNK):
+                compute = partial(self.chunk, block[places], chunk_number * _CHUNK)
+                chunk = self.store.remember(f"{self.name}.{chunk_number}", compute)
+                if outputs is None:
+                    outputs = torch.empty(len(block), chunk.shape[1])
+                outputs[places] = chunk
+                chunk_number += 1
+            assert outputs is not None
+            yield outputs
+
+    def chunk(self, rows: Tensor, rows_done: int) -> Tensor:
+        """Each process fills in its own rows and leaves zeros elsewhere. The sum has them all."""
+        device = next(self.module.parameters()).device
+        pieces = []
+        for piece in rows.split(8 * self.batch_size):
+            mine, share = my_share(torch.arange(len(piece)))
+            with autocast(device, self.half):
+                my_outputs = predict(self.module, self.inputs, piece[mine], self.batch_size)
+            outputs = my_outputs.new_zeros(len(piece), my_outputs.shape[1])
+            if share > 0:
+                outputs[mine] = my_outputs
+            pieces.append(outputs)
+            rows_done += len(piece)
+            self.progress.update(rows_done)
+        return add_up(torch.cat(pieces).to(device)).cpu()
