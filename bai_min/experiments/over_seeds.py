@@ -1,9 +1,13 @@
-"""An experiment's runs as a table of means and spreads, and as a picture."""
+"""An experiment's runs as a table of means and spreads, and as a picture.
+
+A row of the table is a method with its options. It has one run for each seed, and here a run is the
+dict of its metrics.json, with two more keys: "ood", the name of its main out-of-distribution
+split, and "cost", its work in naive runs.
+"""
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +20,44 @@ from ..run.results import selection_rule
 from ..shortcuts.overlap import overlaps
 
 Results = Mapping[str, Sequence[dict[str, Any]]]  # each row's metrics, one for each seed
-Published = Mapping[str, tuple[float, float]]
+Published = Mapping[str, tuple[float, float]]  # the paper's dev and OOD accuracy, by row
+
+_CONTROL = "moved threshold"
+
+
+def _first_runs(results: Results) -> Sequence[dict[str, Any]]:
+    """The first row's runs. All rows share their data, so any of them can describe it."""
+    return next(iter(results.values()))
+
+
+def _ood_split(results: Results) -> str:
+    """The split to judge by. It is dev if there is no other."""
+    return _first_runs(results)[0]["ood"] or "dev"
+
+
+def _own_scores(run: dict[str, Any]) -> dict[str, Any]:
+    """{split: scores} of the run's own method. It also has the naive model's and the control's."""
+    return run["scores"].get(run["config"]["method"], {})
 
 
 def _values(
     runs: Sequence[dict[str, Any]], split: str, key: str = "accuracy", of: str = ""
 ) -> list[float]:
     """One score in percent for each seed that has it, of the row's own method or `of` another."""
-    models = [run["scores"].get(of or run["config"]["method"], {}) for run in runs]
-    return [100 * model[split][key] for model in models if key in model.get(split, {})]
+    values = []
+    for run in runs:
+        by_split = run["scores"].get(of, {}) if of else _own_scores(run)
+        scores = by_split.get(split, {})
+        if key in scores:
+            values.append(100 * scores[key])
+    return values
 
 
 def _spread(values: Sequence[float]) -> str:
-    if len(values) < 2:
-        return "".join(f"{value:.1f}" for value in values)
+    if not values:
+        return ""
+    if len(values) == 1:
+        return f"{values[0]:.1f}"
     return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
 
 
@@ -38,24 +66,29 @@ def gap_closed(
 ) -> list[float]:
     """Each seed's gain over naive training, in percent of the ceiling's mean gain."""
     gap = statistics.mean(ceiling) - statistics.mean(naive)
-    return [100 * (a - b) / gap for a, b in zip(method, naive, strict=True)] if gap > 0 else []
+    if gap <= 0:
+        return []
+    return [100 * (after - before) / gap for after, before in zip(method, naive, strict=True)]
 
 
 def markdown(title: str, results: Results, published: Published, cost: bool = False) -> str:
+    """An experiment's caption and table, and HANS's own table where there is one."""
     header, rows, caption = tabulated(title, results, published, cost)
     return "\n\n".join(filter(None, [caption, table(header, rows), _by_heuristic(results)]))
 
 
 def _by_heuristic(results: Results) -> str:
-    """HANS's six cells, for the splits that have them."""
-    rows, header = [], []
+    """A table of HANS's six cells: three heuristics, with two labels each. Empty on other data."""
+    rows = []
+    header = []
     for row, runs in results.items():
-        found = [run["scores"][run["config"]["method"]].get(run["ood"], {}) for run in runs]
-        cells = [(h, y) for h, labels in found[0].get("by_heuristic", {}).items() for y in labels]
-        header = [literal(f"{h}, {y}") for h, y in cells]
-        rows.append(
-            [row, *(_spread([100 * s["by_heuristic"][h][y] for s in found]) for h, y in cells)]
-        )
+        seeds = [_own_scores(run).get(run["ood"], {}).get("by_heuristic", {}) for run in runs]
+        cells = [(heuristic, label) for heuristic, labels in seeds[0].items() for label in labels]
+        header = [literal(f"{heuristic}, {label}") for heuristic, label in cells]
+        line = [row]
+        for heuristic, label in cells:
+            line.append(_spread([100 * seed[heuristic][label] for seed in seeds]))
+        rows.append(line)
     return table(["", *header], rows) if header else ""
 
 
@@ -63,104 +96,132 @@ def tabulated(
     title: str, results: Results, published: Published, cost: bool = False
 ) -> tuple[list[str], list[list[str]], str]:
     """The header, rows and caption of an experiment's table."""
-    first = next(iter(results.values()))
-    config, ood = first[0]["config"], first[0]["ood"] or "dev"
-    name = literal(ood)
-    columns: dict[str, Callable[[Any], Sequence[float]]] = {
-        "dev": lambda runs: _values(runs, "dev"),
-        name: lambda runs: _values(runs, ood),
-        "moved threshold": lambda runs: _values(runs, ood, of="moved threshold"),
-        "AUC": lambda runs: _values(runs, ood, "auc"),
-    }
-    for split, scores in first[0]["scores"][config["method"]].items():
-        if split not in ("dev", ood) and not config["plant"]:
-            columns[f"{literal(split)} AUC"] = partial(_values, split=split, key="auc")
-        if "by_group" in scores:
-            worst = partial(_values, split=split, key="worst_group")
-            columns[f"{literal(split)}'s worst group"] = worst
-            columns[f"moved, {literal(split)}'s worst"] = partial(worst, of="moved threshold")
-    if "ceiling" in results:
-        ends = [_values(results[row], ood) for row in ("naive", "ceiling")]
-        columns["worst group"] = lambda runs: _values(runs, ood, "worst_group")
-        columns["gap closed, %"] = lambda runs: gap_closed(_values(runs, ood), *ends)
-    cells = {
-        k: [_spread(column(runs)) for runs in results.values()] for k, column in columns.items()
-    }
+    ood = _ood_split(results)
+    columns = _score_columns(results)
     if cost:
-        cells["cost"] = [
-            f"{statistics.mean(r['cost'] for r in runs):.2f}" for runs in results.values()
-        ]
-    cells[f"paper's dev / {name}"] = [
+        mean_costs = [statistics.mean(run["cost"] for run in runs) for runs in results.values()]
+        columns["cost"] = [f"{mean_cost:.2f}" for mean_cost in mean_costs]
+    columns[f"paper's dev / {literal(ood)}"] = [
         " / ".join(map(str, published.get(row, ()))) for row in results
     ]
-    cells = {heading: column for heading, column in cells.items() if any(column)}
-    majority = {literal(k): _spread(_values(first, k, "majority")) for k in ("dev", ood)}
-    rows = [["majority class", *(majority.get(heading, "") for heading in cells)]]
-    rows += [list(row) for row in zip(results, *cells.values(), strict=True)]
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
 
-    selects = {runs[0]["config"]["select"] for runs in results.values()}
-    rule = "Selection: as each row says; select ood is an oracle."
-    planted = f", planted at {' and '.join(map(str, config['plant']))}" if config["plant"] else ""
-    sizes = ", ".join(
-        f"{literal(k)} {first[0]['data'][k]['rows']:,}"
-        for k in dict.fromkeys(("train", "dev", ood))
-    )
+    majority = {
+        literal(split): _spread(_values(_first_runs(results), split, "majority"))
+        for split in ("dev", ood)
+    }
+    rows = [["majority class", *(majority.get(heading, "") for heading in columns)]]
+    for i, row in enumerate(results):
+        rows.append([row, *(cells[i] for cells in columns.values())])
+    return ["", *columns], rows, _caption(title, results)
+
+
+def _column(results: Results, split: str, key: str = "accuracy", of: str = "") -> list[str]:
+    """One score's mean and spread, for each row."""
+    return [_spread(_values(runs, split, key, of)) for runs in results.values()]
+
+
+def _score_columns(results: Results) -> dict[str, list[str]]:
+    """{heading: a cell for each row}. A cell is empty where its runs have no such score."""
+    first = _first_runs(results)[0]
+    ood = _ood_split(results)
+    columns = {
+        "dev": _column(results, "dev"),
+        literal(ood): _column(results, ood),
+        _CONTROL: _column(results, ood, of=_CONTROL),
+        "AUC": _column(results, ood, "auc"),
+    }
+    for split, scores in _own_scores(first).items():
+        name = literal(split)
+        if split not in ("dev", ood) and not first["config"]["plant"]:
+            columns[f"{name} AUC"] = _column(results, split, "auc")
+        if "by_group" in scores:
+            columns[f"{name}'s worst group"] = _column(results, split, "worst_group")
+            columns[f"moved, {name}'s worst"] = _column(results, split, "worst_group", of=_CONTROL)
+    if "ceiling" in results:
+        naive = _values(results["naive"], ood)
+        ceiling = _values(results["ceiling"], ood)
+        columns["worst group"] = _column(results, ood, "worst_group")
+        columns["gap closed, %"] = [
+            _spread(gap_closed(_values(runs, ood), naive, ceiling)) for runs in results.values()
+        ]
+    return columns
+
+
+def _caption(title: str, results: Results) -> str:
+    """The data, the encoder, the sizes, the seeds, and how the checkpoints were chosen."""
+    first = _first_runs(results)[0]
+    config = first["config"]
+    splits = dict.fromkeys(["train", "dev", _ood_split(results)])  # without a second "dev"
+
     data = config["task"] or literal(Path(config["train"]).name)
+    if config["plant"]:
+        data += ", planted at " + " and ".join(map(str, config["plant"]))
     encoder = "the toy encoder" if config["model"] == "toy" else literal(config["model"])
-    caption = [
-        f"**{title}** ({data}{planted}; {encoder};",
-        f"{sizes} rows; mean ± s.d. of {len(first)} seed{'s' * (len(first) > 1)}).",
-        rule if len(selects) > 1 else selection_rule(*selects),
-        *(f"{k} is {v}." for k, v in first[0]["remarks"].items() if k in ("train", "dev", ood)),
-    ]
-    return ["", *cells], rows, " ".join(caption)
+    sizes = ", ".join(f"{literal(split)} {first['data'][split]['rows']:,}" for split in splits)
+    num_seeds = len(_first_runs(results))
+    seeds = "1 seed" if num_seeds == 1 else f"{num_seeds} seeds"
+    sentences = [f"**{title}** ({data}; {encoder}; {sizes} rows; mean ± s.d. of {seeds})."]
+
+    if all(runs[0]["config"]["select"] == config["select"] for runs in results.values()):
+        sentences.append(selection_rule(config["select"]))
+    else:
+        sentences.append("Selection: as each row says; select ood is an oracle.")
+    for split, remark in first["remarks"].items():
+        if split in splits:
+            sentences.append(f"{split} is {remark}.")
+    return " ".join(sentences)
 
 
 def figure(results: Results, published: Published, curve: bool = False) -> Figure:
-    """Every seed's accuracy on dev and out of distribution, beside the paper's."""
-    first = next(iter(results.values()))
-    splits = dict.fromkeys(("dev", first[0]["ood"] or "dev"))
-    picture, axes = plots.panels(len(splits), height=3 if curve else 1.4 + 0.25 * len(results))
-    for k, (ax, split) in enumerate(zip(axes, splits, strict=True)):
+    """Every seed's accuracy on dev and out of distribution, beside the paper's.
 
-        def draw(
-            places: Sequence[float], values: Sequence[float], ax: Any = ax, **style: Any
-        ) -> None:
-            ax.plot(*((places, values) if curve else (values, places)), **style)
-
-        scores, places = [_values(runs, split) for runs in results.values()], range(len(results))
-        each = [(i, value) for i in places for value in scores[i]]
-        ours: dict[str, Any] = dict(color=plots.PALETTE[0], linestyle="none")
-        draw(*zip(*each, strict=True), marker=".", alpha=0.4, label="one seed", **ours)
-        ours["linestyle"] = "solid" if curve else "none"
-        draw(places, list(map(statistics.mean, scores)), marker="o", label="mean", **ours)
-        if theirs := [(i, published[row][k]) for i, row in enumerate(results) if row in published]:
-            draw(
-                *zip(*theirs, strict=True),
-                color="black",
-                marker="x",
-                linestyle="none",
-                label="the paper's",
-            )
-        majority = statistics.mean(_values(first, split, "majority"))
-        draw(
-            [-0.5, len(results) - 0.5],
-            [majority] * 2,
-            color="grey",
-            linestyle="dashed",
-            label="majority class",
-        )
+    The table's rows run down the side. With `curve` they run along the bottom, joined by a line.
+    """
+    splits = dict.fromkeys(["dev", _ood_split(results)])
+    height = 3 if curve else 1.4 + 0.25 * len(results)
+    picture, axes = plots.panels(len(splits), height=height)
+    places = range(len(results))
+    for panel, (ax, split) in enumerate(zip(axes, splits, strict=True)):
+        papers = {row: accuracies[panel] for row, accuracies in published.items()}
+        _draw_split(ax, results, split, papers, curve)
         label = f"accuracy on {plots.plain(split)} (%)"
         if curve:
             ax.set(xticks=places, xticklabels=results, xlabel="environments", ylabel=label)
         else:
-            ax.set(yticks=places, yticklabels=[] if k else results, xlabel=label)
+            ax.set(yticks=places, yticklabels=results if panel == 0 else [], xlabel=label)
             ax.invert_yaxis()
             ax.grid(axis="y", alpha=0.3)
-    picture.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-    )
+    plots.legend_below(picture, axes[0])
     return picture
+
+
+def _draw_split(
+    ax: Any, results: Results, split: str, papers: Mapping[str, float], curve: bool
+) -> None:
+    """One panel: each seed, the mean, the paper's figure and the majority class."""
+
+    def draw(points: Sequence[tuple[float, float]], linestyle: str = "none", **style: Any) -> None:
+        """Each point is (the place of a row, an accuracy)."""
+        places, accuracies = zip(*points, strict=True)
+        x, y = (places, accuracies) if curve else (accuracies, places)
+        ax.plot(x, y, linestyle=linestyle, **style)
+
+    blue = plots.PALETTE[0]
+    by_row = [_values(runs, split) for runs in results.values()]
+    seeds = [(i, accuracy) for i, accuracies in enumerate(by_row) for accuracy in accuracies]
+    draw(seeds, color=blue, marker=".", alpha=0.4, label="one seed")
+
+    means = [(i, statistics.mean(accuracies)) for i, accuracies in enumerate(by_row)]
+    draw(means, "solid" if curve else "none", color=blue, marker="o", label="mean")
+
+    theirs = [(i, papers[row]) for i, row in enumerate(results) if row in papers]
+    if theirs:
+        draw(theirs, color="black", marker="x", label="the paper's")
+
+    majority = statistics.mean(_values(_first_runs(results), split, "majority"))
+    edge_to_edge = [(-0.5, majority), (len(results) - 0.5, majority)]
+    draw(edge_to_edge, "dashed", color="grey", label="majority class")
 
 
 def label_shares(splits: Mapping[str, Pairs]) -> tuple[str, dict[str, Any]]:
@@ -169,9 +230,11 @@ def label_shares(splits: Mapping[str, Pairs]) -> tuple[str, dict[str, Any]]:
     rows = []
     for split, pairs in splits.items():
         counts[split] = {"under 80%": Counter(), "80% or more": Counter()}
-        for high, label in zip((overlaps(pairs) > 0.7999).tolist(), pairs.labels, strict=True):
+        is_high = overlaps(pairs) > 0.7999  # 4 words of 5 count, whatever the rounding
+        for high, label in zip(is_high.tolist(), pairs.labels, strict=True):
             counts[split]["80% or more" if high else "under 80%"][label] += 1
         for band, labels in counts[split].items():
-            shares = [f"{literal(k)} {v / labels.total():.0%}" for k, v in sorted(labels.items())]
-            rows.append([literal(split), band, f"{labels.total():,}", ", ".join(shares)])
+            total = labels.total()
+            shares = [f"{literal(label)} {labels[label] / total:.0%}" for label in sorted(labels)]
+            rows.append([literal(split), band, f"{total:,}", ", ".join(shares)])
     return table(["split", "overlap", "rows", "labels"], rows) + "\n", {"counts": counts}

@@ -1,6 +1,11 @@
-"""bai-plus: the environments are a barely trained model's answers, and Eq. 2 becomes an offset.
+"""bai-plus: find the shortcuts that a model learns first, and make them useless.
 
-Shapes: D training rows, K classes. `cell` (D,) numbers each row's environment.
+A probe is a model that has been trained for only a few steps. If it already sorts the rows into
+sharply separate answers, it has found a shortcut. Its answers then split the rows into cells, which
+take the place of BAI's environments. The final model is trained so that a row's cell says nothing
+about its label, which is the adjustment of Eq. 2.
+
+Shapes: D training rows, K classes. `cell` (D,) has the number of each row's cell.
 docs/bai-plus.md has the reasons and the limits.
 """
 
@@ -19,6 +24,7 @@ from .adjust import draw, offset_loss
 
 _MOST_SHORTCUTS = 3
 _SAMPLE = 256  # rows that are enough to judge a model's answers
+_LEAST_EVIDENCE = 2  # a z-score, which chance exceeds about once in 40 times
 
 
 def bai_plus(run: Run) -> Model:
@@ -26,15 +32,18 @@ def bai_plus(run: Run) -> Model:
     if run.options.dynamic:
         return dynamic(run)
     found = peel(run)
-    for depth, cells in reversed(list(enumerate(found, start=1))):
-        model = adjusted(run, f"adjusted-{depth}", cells["train"])
-        logits = run.logits[f"adjusted-{depth}"]["dev"]
-        if evidence(logits, label_ids(run.splits["dev"], run.classes), cells["dev"]) > 2:
-            membership = partition(cells["train"])
-            run.partitions[membership.shape[1]] = membership
-            note(summary(run.splits["train"], membership.argmax(1), run.reference, run.labels))
+    dev_labels = label_ids(run.splits["dev"], run.classes)
+
+    # Remove them all. If the model then learns nothing, the last was the task: try one fewer.
+    for depth in range(len(found), 0, -1):
+        cells = found[depth - 1]
+        name = f"adjusted-{depth}"
+        model = adjusted(run, name, cells["train"])
+        if evidence(run.logits[name]["dev"], dev_labels, cells["dev"]) > _LEAST_EVIDENCE:
+            _record_environments(run, cells["train"])
             return model
         note(f"Nothing is left to learn without shortcut {depth}: it may be the task itself.")
+
     if not found:
         note(
             "The probe saw no shortcut, but sees only sharp ones: python -m bai_min.audit has more."
@@ -43,50 +52,73 @@ def bai_plus(run: Run) -> Model:
     return naive(run)
 
 
+def _record_environments(run: Run, cell: Tensor) -> None:
+    """Keep the cells as the run's partition, and describe them to the user."""
+    membership = partition(cell)
+    run.partitions[membership.shape[1]] = membership
+    note(summary(run.splits["train"], membership.argmax(dim=1), run.reference, run.labels))
+
+
 def peel(run: Run) -> list[dict[str, Tensor]]:
     """Each split's cells by the first shortcut, by the first two, and so on while there are any."""
-    o, found = run.options, []
+    probe_rows = run.options.probe_steps * run.options.batch_size
+    num_classes = len(run.classes)
     cells = {
         split: torch.zeros(len(pairs), dtype=torch.long) for split, pairs in run.splits.items()
     }
+    found = []
     for depth in range(1, _MOST_SHORTCUTS + 1):
         # In these rows the shortcuts so far are useless, so a probe learns the next easiest thing.
-        rows = balanced_rows(run, cells["train"], _SAMPLE + o.probe_steps * o.batch_size)
-        name, probe = f"probe-{depth}", run.new_model()
-        train(run, name, probe, cross_entropy, rows=rows[_SAMPLE:], epochs=1, scored=False)
-        if not takes_a_shortcut(run, probe, rows[:_SAMPLE]):
+        rows = balanced_rows(run, cells["train"], _SAMPLE + probe_rows)
+        judged_rows, training_rows = rows[:_SAMPLE], rows[_SAMPLE:]
+        name = f"probe-{depth}"
+        probe = run.new_model()
+        train(run, name, probe, cross_entropy, rows=training_rows, epochs=1, scored=False)
+        if not takes_a_shortcut(run, probe, judged_rows):
             break
-        answers = {split: run.outputs(name, probe, split).argmax(1) for split in cells}
-        cells = {split: len(run.classes) * cells[split] + answers[split] for split in cells}
+        # Divide each cell into K, by the probe's answer.
+        answers = {split: run.outputs(name, probe, split).argmax(dim=1) for split in cells}
+        cells = {split: num_classes * cells[split] + answers[split] for split in cells}
         found.append(cells)
     return found
 
 
 def adjusted(run: Run, name: str, cell: Tensor) -> Model:
     """Train a fresh model to which the cells say nothing of the label."""
-    # Half is undone by drawing rare rows more often, which spends the steps where there is most
-    # to learn. The other half is added to the logits, which repeats no row.
-    o, half = run.options, offsets(cell, run.labels, len(run.classes)) / 2
-    rows = draw(run, (-half).exp(), o.steps * o.batch_size if o.steps else o.epochs * len(cell))
-    loss = offset_loss(half.to(run.device))
+    options = run.options
+    num_rows = options.steps * options.batch_size if options.steps else options.epochs * len(cell)
+    half_offset = offsets(cell, run.labels, len(run.classes)) / 2
+    # Half of what the cells say is undone by drawing rare rows more often. That spends the steps
+    # where there is most to learn.
+    rows = draw(run, (-half_offset).exp(), num_rows)
+    # The other half is added to the logits, so that no row must be repeated too often.
+    loss = offset_loss(half_offset.to(run.device))
     return train(run, name, run.new_model(), loss, rows=rows, epochs=1, membership=partition(cell))
 
 
 def dynamic(run: Run) -> Model:
-    """One run, in which the model is its own probe until it has taken a shortcut."""
-    o, model, classes = run.options, run.new_model(), len(run.classes)
-    offset = torch.zeros(len(run.labels), classes, device=run.device)
+    """One run, in which the model is its own probe until it has taken a shortcut.
+
+    The offset is zero until then. From then on, it holds what the model's answers said at the time.
+    """
+    num_classes = len(run.classes)
+    model = run.new_model()
+    offset = torch.zeros(len(run.labels), num_classes, device=run.device)
     model.register_buffer("offset", offset)  # so that a checkpoint holds it
-    judged = balanced_rows(run, torch.zeros_like(run.labels), _SAMPLE)
-    # A long run warms up slowly, so look at ever longer intervals. Late, it has learnt too much.
-    looks = {round(o.probe_steps / 2 * 1.25**i) for i in range(40)}
+    one_cell = torch.zeros_like(run.labels)
+    judged_rows = balanced_rows(run, one_cell, _SAMPLE)
+    # A long run warms up slowly, so we look at the model at ever longer intervals.
+    steps_to_look = {round(run.options.probe_steps / 2 * 1.25**i) for i in range(40)}
 
     def loss(model: Model, batch: Batch) -> Tensor:
-        looking = batch.step in looks and batch.progress < 1 / 3 and not offset.any()
-        if looking and takes_a_shortcut(run, model, judged):
-            answers = run.outputs(f"dynamic-{batch.step}", model)
-            offset.copy_(offsets(answers.argmax(1), run.labels, classes))
-        torch.clear_autocast_cache()  # of weights that the look cast without gradients
+        early = batch.progress < 1 / 3  # later, the model has learnt more than the shortcut
+        looking = batch.step in steps_to_look and early and not offset.any()
+        if looking and takes_a_shortcut(run, model, judged_rows):
+            answers = run.outputs(f"dynamic-{batch.step}", model).argmax(dim=1)
+            offset.copy_(offsets(answers, run.labels, num_classes))
+        # A look leaves half-precision copies of the weights in this cache, and they have no
+        # gradient. The step must not use them.
+        torch.clear_autocast_cache()
         return F.cross_entropy(model(batch.inputs) + offset[batch.rows], batch.labels)
 
     train(run, "dynamic", model, loss)
@@ -96,15 +128,22 @@ def dynamic(run: Run) -> Model:
 
 
 def label_shares(cell: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """P(y | c) for each row's cell c, (D, K). A cell counts one more row, shaped like P(y)."""
-    members, hot = partition(cell), F.one_hot(labels, classes).float()
-    counts = members.T @ hot + (hot.sum(0) + 1) / (len(hot) + classes)
-    return members @ (counts / counts.sum(1, keepdim=True))
+    """P(y | c) for each row's cell c, (D, K).
+
+    Each cell counts one extra row, which is divided among the labels as P(y) is. So no share is 0.
+    """
+    members = partition(cell)  # (D, cells)
+    one_hot = F.one_hot(labels, classes).float()
+    extra_row = (one_hot.sum(dim=0) + 1) / (len(labels) + classes)
+    counts = members.T @ one_hot + extra_row  # (cells, K)
+    shares = counts / counts.sum(dim=1, keepdim=True)
+    return members @ shares
 
 
 def offsets(cell: Tensor, labels: Tensor, classes: int) -> Tensor:
     """log P(y | c) − log P(y), (D, K): all that a row's cell says about its label."""
-    prior = label_shares(torch.zeros_like(cell), labels, classes)
+    one_cell = torch.zeros_like(cell)
+    prior = label_shares(one_cell, labels, classes)  # P(y)
     return (label_shares(cell, labels, classes) / prior).log()
 
 
@@ -116,27 +155,35 @@ def balanced_rows(run: Run, cell: Tensor, count: int) -> Tensor:
 def takes_a_shortcut(run: Run, model: Model, rows: Tensor) -> bool:
     """Whether the model answers by one discrete feature, and on balanced rows well above chance."""
     logits = run.predict(model, rows)
-    accuracy = float((logits.argmax(1) == run.labels[rows]).float().mean())
-    return sharpness(logits) >= run.options.sharpness and accuracy > 1 / len(run.classes) + 0.1
+    accuracy = float((logits.argmax(dim=1) == run.labels[rows]).float().mean())
+    chance = 1 / len(run.classes)
+    return sharpness(logits) >= run.options.sharpness and accuracy > chance + 0.1
 
 
 def sharpness(logits: Tensor) -> float:
-    """The share of the logits' variance that their argmax explains: 1 if they take K values."""
-    logits = logits - logits.mean(1, keepdim=True)
-    total = (logits - logits.mean(0)).square().sum()
-    return float(
-        (total - _within(logits, logits.argmax(1)).square().sum()) / total.clamp(min=1e-12)
-    )
+    """The share of the logits' variance that their argmax explains.
+
+    It is 1 if all rows with the same answer have the same logits, as when a model reads one word.
+    """
+    logits = logits - logits.mean(dim=1, keepdim=True)  # a shift of all classes changes no answer
+    total = (logits - logits.mean(dim=0)).square().sum()
+    unexplained = _within(logits, logits.argmax(dim=1)).square().sum()
+    return float((total - unexplained) / total.clamp(min=1e-12))
 
 
 def evidence(logits: Tensor, labels: Tensor, cell: Tensor) -> float:
-    """A z-score: how surely the logits know more about the labels than the cells do."""
-    hot = F.one_hot(labels, logits.shape[1]).float()
-    agreement = (_within(logits, cell) * _within(hot, cell)).sum(1)
+    """A z-score: how surely the logits know more about the labels than the cells do.
+
+    If they know no more, then within a cell they do not go with the label. Each row's agreement is
+    then noise around 0, and their sum over its standard deviation is standard normal.
+    """
+    one_hot = F.one_hot(labels, logits.shape[1]).float()
+    agreement = (_within(logits, cell) * _within(one_hot, cell)).sum(dim=1)
     return float(agreement.sum() / agreement.norm().clamp(min=1e-12))
 
 
 def _within(values: Tensor, cell: Tensor) -> Tensor:
     """Each row of values (D, K), less the mean of its cell."""
-    members = partition(cell)
-    return values - members @ (members.T @ values / members.sum(0)[:, None])
+    members = partition(cell)  # (D, cells)
+    cell_means = members.T @ values / members.sum(dim=0)[:, None]
+    return values - members @ cell_means

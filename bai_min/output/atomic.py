@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from time import sleep
 from typing import BinaryIO
@@ -21,6 +21,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         move(partial, path)
     except OSError as error:
+        # Name the file that the user knows, not our temporary one. A full disk names none.
         if error.errno and error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
@@ -30,13 +31,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 def move(source: Path, target: Path) -> None:
     """Rename. Windows refuses while a virus scanner has either open, so wait up to ten seconds."""
-    for _ in range(100 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            return os.replace(source, target)
-        sleep(0.1)
+    if sys.platform == "win32":
+        for _ in range(100):
+            try:
+                os.replace(source, target)
+                return
+            except PermissionError:
+                sleep(0.1)
     os.replace(source, target)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write the whole text as UTF-8, or leave the file as it was."""
     with atomic_write(path) as file:
         file.write(text.encode())

@@ -19,15 +19,25 @@ from .tables import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
-_METHODS = {"naive": "#D55E00", "bai": "#0072B2", "bai-plus": "#009E73", "adjust": "#CC79A7"}
-_METHODS |= {"moved threshold": "#E69F00", "erm": "#D55E00", "irmv1": "#000000", "irmv2": "#0072B2"}
+_METHODS = {
+    "naive": "#D55E00",
+    "erm": "#D55E00",
+    "bai": "#0072B2",
+    "irmv2": "#0072B2",
+    "irmv1": "#000000",
+    "bai-plus": "#009E73",
+    "adjust": "#CC79A7",
+    "moved threshold": "#E69F00",
+}
+_OTHER_METHODS = ("#CC79A7", "#56B4E9", "#777777")
 _MARKERS = "os^Dv<>"
 _SERIES = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")  # for what is not a method
 
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:  # so that a notebook shows it, without pyplot's global state
-        self.savefig(picture := io.BytesIO(), format="png")
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
         return picture.getvalue()
 
 
@@ -43,14 +53,25 @@ def show(*things: Any) -> None:
 
 def colour(method: str) -> str:
     """One colour for each method, throughout."""
-    others = ("#CC79A7", "#56B4E9", "#777777")
-    return _METHODS.get(method.lower(), others[zlib.crc32(method.encode()) % len(others)])
+    if method.lower() in _METHODS:
+        return _METHODS[method.lower()]
+    checksum = zlib.crc32(method.encode())  # unlike hash(), the same in every process
+    return _OTHER_METHODS[checksum % len(_OTHER_METHODS)]
+
+
+def _line_colour(name: str, i: int) -> str:
+    """Of a panel's line number i: its method's colour, if it is named after one."""
+    return _METHODS.get(name.lower(), _SERIES[i % len(_SERIES)])
 
 
 def plain(text: str) -> str:
     """A user's text, short, and safe from being read as mathematics or a hidden legend entry."""
-    text = printable(text if len(text) <= 40 else text[:39] + "…").replace("$", r"\$")
-    return f" {text}" if text.startswith("_") else text
+    if len(text) > 40:
+        text = text[:39] + "…"
+    text = printable(text).replace("$", r"\$")
+    if text.startswith("_"):  # matplotlib leaves such a name out of the legend
+        text = f" {text}"
+    return text
 
 
 def panels(columns: int = 1, rows: int = 1, width: float = 3.6, height: float = 2.8) -> Any:
@@ -63,6 +84,7 @@ def panels(columns: int = 1, rows: int = 1, width: float = 3.6, height: float = 
 
 
 def save(figure: Figure, path: Path) -> None:
+    """Write a PNG. One warning stands for matplotlib's many about letters that it cannot draw."""
     with atomic_write(path) as file, warnings.catch_warnings(record=True, action="always") as seen:
         figure.savefig(file, format="png", dpi=110)
     if any("Glyph" in str(warning.message) for warning in seen):
@@ -82,8 +104,9 @@ def losses(by_stage: Mapping[str, Mapping[int, float]]) -> Figure:
     by_stage = {name: steps for name, steps in by_stage.items() if steps}
     figure, axes = panels(max(len(by_stage), 1), width=3)
     for ax, (name, steps) in zip(axes, by_stage.items(), strict=False):
-        stretches = torch.tensor(list(steps.items())).chunk(100)
-        ax.plot(*torch.stack([s.mean(0) for s in stretches]).T, color=PALETTE[0], marker=".", ms=2)
+        points = torch.tensor(list(steps.items()))  # each is (step, loss)
+        means = torch.stack([stretch.mean(dim=0) for stretch in points.chunk(100)])
+        ax.plot(means[:, 0], means[:, 1], color=PALETTE[0], marker=".", markersize=2)
         ax.set(title=plain(name), xlabel="step", ylabel="training loss", ylim=(0, None))
     return figure
 
@@ -97,10 +120,12 @@ def lines(x: Sequence[Any], xlabel: str, curves: Mapping[str, Mapping[str, Any]]
     for ax, (ylabel, named) in zip(axes, curves.items(), strict=True):
         for i, (name, values) in enumerate(named.items()):
             y = torch.as_tensor(values, dtype=torch.float32).reshape(-1, len(x))
-            own = _METHODS.get(name.lower(), _SERIES[i % 5])
-            ax.plot(y.mean(0), color=own, marker=_MARKERS[i % 7], markersize=5, label=plain(name))
-            ax.fill_between(range(len(x)), y.amin(0), y.amax(0), color=own, alpha=0.2, lw=0)
-        every = len(x) // 11 + 1
+            color = _line_colour(name, i)
+            marker = _MARKERS[i % len(_MARKERS)]
+            ax.plot(y.mean(dim=0), color=color, marker=marker, markersize=5, label=plain(name))
+            lowest, highest = y.aminmax(dim=0)
+            ax.fill_between(range(len(x)), lowest, highest, color=color, alpha=0.2, linewidth=0)
+        every = len(x) // 11 + 1  # so that there are at most 11 ticks
         ax.set_xticks(range(0, len(x), every), [plain(str(value)) for value in x[::every]])
         ax.set(xlabel=xlabel, ylabel=ylabel)
         if named:
@@ -113,13 +138,14 @@ def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
     splits = next(iter(scores.values()))
     figure, (ax,) = panels(width=3.2 + 1.3 * len(splits))
     width = 0.8 / len(scores)
-    for i, (model, own) in enumerate(scores.items()):
+    for i, (model, by_split) in enumerate(scores.items()):
         places = [x - 0.4 + (i + 0.5) * width for x in range(len(splits))]
-        values = [100 * own[split]["accuracy"] for split in splits]
+        values = [100 * by_split[split]["accuracy"] for split in splits]
         ax.bar(places, values, width, color=colour(model), label=model)
         for x, value in zip(places, values, strict=True):  # at the foot, clear of the dashed line
             ax.text(x, 4, f"{value:.0f}", ha="center", bbox=dict(fc="white", lw=0, pad=1))
-    ticks, majority = torch.arange(len(splits)), [100 * s["majority"] for s in splits.values()]
+    ticks = torch.arange(len(splits))
+    majority = [100 * score["majority"] for score in splits.values()]
     ax.hlines(majority, ticks - 0.45, ticks + 0.45, "black", "dashed", label="majority class")
     ax.set_xticks(ticks, map(plain, splits))
     ax.set(ylabel="accuracy (%)", ylim=(0, 100))
@@ -128,6 +154,7 @@ def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
 
 
 def legend_below(figure: Figure, ax: Any, title: str = "", ncols: int = 4) -> None:
+    """One legend for the whole figure, with the entries of this panel."""
     entries = ax.get_legend_handles_labels()
     figure.legend(*entries, loc="outside lower center", ncols=ncols, frameon=False, title=title)
 
@@ -136,10 +163,10 @@ def histograms(groups: Mapping[str, Mapping[str, Tensor]], xlabel: str) -> Figur
     """A panel for each entry of {title: {name: values}}. Each histogram has an area of one."""
     figure, axes = panels(len(groups), width=5.5 if len(groups) == 1 else 3.6, height=3.1)
     for ax, (title, named) in zip(axes, groups.items(), strict=True):
-        both = torch.cat(list(named.values()))
-        bins = torch.linspace(float(both.min()), float(both.max()), 31).tolist()
+        all_values = torch.cat(list(named.values()))
+        bins = torch.linspace(float(all_values.min()), float(all_values.max()), 31).tolist()
         for i, (name, values) in enumerate(named.items()):
-            style = dict(color=PALETTE[i % 7], alpha=0.6, label=plain(name))
+            style = dict(color=PALETTE[i % len(PALETTE)], alpha=0.6, label=plain(name))
             ax.hist(values.numpy(), bins, density=True, **style)
         ax.axvline(0, color="black", linestyle="dotted")
         ax.set(title=plain(title), xlabel=xlabel, ylabel="density")
@@ -167,14 +194,16 @@ def boundaries(
     side = torch.linspace(-5, 5, 60)
     grid = torch.cartesian_prod(side, side)
     for ax, (title, (points, labels)) in zip(axes, data.items(), strict=True):
-        for k, (marker, own) in enumerate([("x", "#999999"), ("o", "#9CD3F0")]):
-            ax.scatter(*points[labels == k][:80].T, 10, own, marker=marker, label=f"class {k}")
+        for k, (marker, color) in enumerate([("x", "#999999"), ("o", "#9CD3F0")]):
+            cue, shortcut = points[labels == k][:80].T
+            ax.scatter(cue, shortcut, s=10, c=color, marker=marker, label=f"class {k}")
         for i, (name, model) in enumerate(models.items()):
-            gap = model(grid).detach().diff().view(60, 60).T
-            own = _METHODS.get(name.lower(), _SERIES[i % 5])
+            # The boundary is where the two logits are equal.
+            margin = model(grid).detach().diff().view(len(side), len(side)).T
+            color = _line_colour(name, i)
             dashes = ("solid", "dashed", "dotted")[i % 3]
-            ax.contour(side, side, gap, [0], colors=own, linestyles=dashes, linewidths=2)
-            ax.plot([], color=own, linestyle=dashes, linewidth=2, label=name)
+            ax.contour(side, side, margin, [0], colors=color, linestyles=dashes, linewidths=2)
+            ax.plot([], color=color, linestyle=dashes, linewidth=2, label=name)  # for the legend
         ax.set(title=title, xlabel="cue", ylabel="shortcut", xlim=(-5, 5), ylim=(-5, 5))
     legend_below(figure, axes[0], ncols=5)
     return figure
@@ -183,16 +212,21 @@ def boundaries(
 def causal_graph() -> Figure:
     """The paper's Figure 2: the causal graph, before and after an intervention on X."""
     figure, axes = panels(2, width=3.2, height=2.3)
-    nodes = {"X": (0, 0, "input"), "Y": (2, 0, "label"), "C": (1, 1.2, "confounder")}
-    graphs = {"(a) seeing X": ("CX", "CY", "XY"), "(b) doing X": ("CY", "XY")}
+    places = {"X": (0, 0), "Y": (2, 0), "C": (1, 1.2)}
+    meanings = {"X": "input", "Y": "label", "C": "confounder"}
+    graphs = {
+        "(a) seeing X": [("C", "X"), ("C", "Y"), ("X", "Y")],
+        "(b) doing X": [("C", "Y"), ("X", "Y")],
+    }
     circle = dict(boxstyle="circle,pad=0.4", facecolor="white")
     arrow = dict(arrowstyle="-|>", color="black", shrinkA=17, shrinkB=17, mutation_scale=18)
     for ax, (title, edges) in zip(axes, graphs.items(), strict=True):
-        for name, (x, y, meaning) in nodes.items():
+        for name, (x, y) in places.items():
             ax.text(x, y, name, ha="center", va="center", fontsize=14, bbox=circle)
-            ax.text(x, y + (0.5 if y else -0.55), meaning, ha="center", va="center")
-        for edge in edges:
-            ax.annotate("", nodes[edge[1]][:2], nodes[edge[0]][:2], arrowprops=arrow)
+            shift = 0.5 if name == "C" else -0.55
+            ax.text(x, y + shift, meanings[name], ha="center", va="center")
+        for cause, effect in edges:
+            ax.annotate("", xy=places[effect], xytext=places[cause], arrowprops=arrow)
         ax.set(title=title, xlim=(-0.6, 2.6), ylim=(-0.8, 2))
         ax.set_axis_off()
     return figure

@@ -1,4 +1,8 @@
-"""Where the tensors live: the device, its precision, and the other processes of `torchrun`."""
+"""Where the tensors live: the device, its precision, and the other processes of `torchrun`.
+
+`torchrun` starts one process for each GPU, and numbers them from 0: that is a process's rank. All
+of them run the same code on their own share of each batch. Without it there is one, of rank 0.
+"""
 
 import ctypes
 import os
@@ -24,7 +28,7 @@ _NO_MEMORY = "out of memory|ALLOC_FAILED|Invalid buffer size|can't allocate|not 
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """The device, once it has computed something."""
+    """The device that --device names, after checking that it works."""
     try:
         return _best() if name == "auto" else _tried(name)
     except InputError as error:
@@ -33,9 +37,15 @@ def pick_device(name: str = "auto") -> torch.device:
 
 @cache  # so that it warns once
 def _best() -> torch.device:
-    gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    """A GPU if there is one that works, and otherwise the CPU."""
+    if torch.cuda.is_available():
+        name = "cuda"
+    elif torch.backends.mps.is_available():
+        name = "mps"
+    else:
+        name = "cpu"
     try:
-        return _tried(next((kind for kind in gpus if gpus[kind]), "cpu"))
+        return _tried(name)
     except InputError as error:
         if _launched() > 1:  # the others would wait for this one on their GPUs
             raise
@@ -44,6 +54,7 @@ def _best() -> torch.device:
 
 
 def _tried(name: str) -> torch.device:
+    """The device of this name, once it has computed a small product."""
     if name == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
@@ -51,7 +62,8 @@ def _tried(name: str) -> torch.device:
         (one @ one).item()  # a GPU reports its errors only when it is waited for
         return one.device
     except (RuntimeError, AssertionError, ImportError, torch.cuda.DeferredCudaCallError) as error:
-        reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        first_line = str(error).strip().partition("\n")[0]
+        reason = first_line[:300].rstrip(".")
         raise InputError(f"{name} is not available here: {reason}") from None
 
 
@@ -63,14 +75,17 @@ def fast_bfloat16(device: torch.device) -> bool:
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
 
 
 def processes() -> int:
+    """How many processes have joined each other."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def _launched() -> int:
+    """How many processes `torchrun` started, whether or not they have joined yet."""
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
@@ -80,8 +95,9 @@ def on_device(device: torch.device) -> Iterator[None]:
     join = _launched() > 1 and processes() == 1
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if join:  # the others wait while the first process downloads, or solves Eq. 5
+    if join:
         nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has none
+        # The timeout is long because the others wait while the first downloads, or solves Eq. 5.
         dist.init_process_group("nccl" if nccl else "gloo", timeout=timedelta(hours=6))
     try:
         yield
@@ -120,19 +136,21 @@ def reusing_memory() -> Iterator[None]:
 
 
 def by_first(compute: Callable[[], T]) -> T:
-    """Let the first process compute or read something, and give all its result or its refusal."""
+    """Call `compute` in the first process only. Every process gets its result, or its error."""
     if processes() == 1:
         return compute()
-    box: list[Any] = [None]
+    outcome: Any = None
     if rank() == 0:
         try:
-            box = [compute()]
+            outcome = compute()
         except (InputError, OSError) as error:
-            box = [error]
-    dist.broadcast_object_list(box)
-    if isinstance(box[0], Exception):
-        raise box[0]
-    return box[0]
+            outcome = error
+    message = [outcome]
+    dist.broadcast_object_list(message)  # fills the list with what the first process has in it
+    outcome = message[0]
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def my_share(rows: Tensor, part: int = 0, parts: int = 1) -> tuple[Tensor, float]:
@@ -142,8 +160,12 @@ def my_share(rows: Tensor, part: int = 0, parts: int = 1) -> tuple[Tensor, float
     the whole batch's mean however unevenly it divides. A process without rows must still take
     part in the average: it gets one row, with no weight.
     """
-    mine = rows[rank() * parts + part :: processes() * parts]
-    return mine if len(mine) else rows[:1], len(mine) / len(rows) * processes()
+    num_shares = processes() * parts
+    first_row = rank() * parts + part
+    mine = rows[first_row::num_shares]
+    if len(mine) == 0:
+        return rows[:1], 0.0
+    return mine, len(mine) / len(rows) * processes()
 
 
 def add_up(tensor: Tensor) -> Tensor:
@@ -156,16 +178,20 @@ def add_up(tensor: Tensor) -> Tensor:
 def seed_step(seed: int, step: int, device: torch.device) -> None:
     """Make this step's random numbers depend on nothing that came before it."""
     value = hash((seed, step, rank())) % 2**32
-    # torch.manual_seed visits every kind of device, which takes longer than a step of the toy.
-    (torch.default_generator if device.type == "cpu" else torch).manual_seed(value)
+    if device.type == "cpu":
+        # torch.manual_seed visits every kind of device, which takes longer than a step of the toy.
+        torch.default_generator.manual_seed(value)
+    else:
+        torch.manual_seed(value)
 
 
 class _Objective(nn.Module):
-    """DistributedDataParallel follows only what happens within one `forward`."""
+    """A model and its loss as one module, since DistributedDataParallel sees only `forward`."""
 
     def __init__(self, model: nn.Module, loss: Callable[..., Tensor]) -> None:
         super().__init__()
-        self.model, self.loss = model, loss
+        self.model = model
+        self.loss = loss
 
     def forward(self, batch: Any) -> Tensor:
         return self.loss(self.model, batch)

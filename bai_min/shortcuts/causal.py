@@ -1,4 +1,8 @@
-"""Seeing against doing, for a discrete confounder C of X and Y (Eq. 1, 2)."""
+"""Seeing against doing, for a discrete confounder C of X and Y (Eq. 1, 2).
+
+X is the input and Y the label. A confounder is a common cause of both. In a shape such as
+(X, C, Y), each letter stands for the number of values that its variable can take.
+"""
 
 import torch
 from torch import Tensor
@@ -9,8 +13,10 @@ def frequencies(x: Tensor, c: Tensor, y: Tensor) -> Tensor:
 
     Each axis runs from 0 to its column's largest value.
     """
-    counts = torch.zeros([int(column.max()) + 1 for column in (x, c, y)])
-    return counts.index_put_((x, c, y), torch.ones(len(x)), accumulate=True) / len(x)
+    shape = [int(column.max()) + 1 for column in (x, c, y)]
+    counts = torch.zeros(shape)
+    counts.index_put_((x, c, y), torch.ones(len(x)), accumulate=True)  # add 1 for each row
+    return counts / len(x)
 
 
 def condition(p_y_given_xc: Tensor, p_c_given_x: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""What sets the environments apart, in words and numbers."""
+"""What sets the environments apart, in words and numbers.
+
+`env` (D,) has the number of each row's environment, and `reference` (D, K) the reference model's
+logits. `reference` is empty if the run trained none. `names` are the environments' own, if any.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +16,16 @@ from .overlap import overlaps, words
 from .word_counts import Word, find_words, least_z, z_score
 
 _SAMPLE = 20_000  # rows that are enough to describe any number of them
-_COUNTED, _WORDS = 100_000, 20  # rare words need more rows
+_COUNTED = 100_000  # rows in which words are counted: a rare word needs more
+_WORDS = 20  # that go with a label, at most
+
+_Telling = dict[int, list[tuple[str, str, float]]]  # {environment: [(word, label, z-score)]}
 
 
-def _sample(pairs: Pairs, env: Tensor, most: int = _SAMPLE) -> tuple[Pairs, Tensor, Tensor]:
-    rows = torch.randperm(len(env), generator=torch.Generator().manual_seed(0))[:most]
-    return pairs.take(rows.tolist()), env[rows], rows
+def _sample(pairs: Pairs, most: int) -> tuple[Pairs, Tensor]:
+    """Some of the pairs, always the same, and their places among all."""
+    rows = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(0))[:most]
+    return pairs.take(rows.tolist()), rows
 
 
 def summary(
@@ -25,68 +33,100 @@ def summary(
 ) -> str:
     """A table of each environment's size, labels, overlap, length and difficulty."""
     sizes = env.bincount().tolist()
-    pairs, env, kept = _sample(pairs, env)
-    columns = {"words": torch.tensor([len(words(f"{a} {b}")) for a, b, _ in pairs.rows()])}
-    if pairs.text_b:
-        columns["overlap %"] = 100 * overlaps(pairs)
+    sample, sampled_rows = _sample(pairs, _SAMPLE)
+    sample_env = env[sampled_rows]
+
+    columns = {"words": torch.tensor([len(words(f"{a} {b}")) for a, b, _ in sample.rows()])}
+    if sample.text_b:
+        columns["overlap %"] = 100 * overlaps(sample)
     if len(reference):
-        columns["reference right %"] = 100 * (reference[kept].argmax(1) == labels[kept])
-    rows = []
-    for e in env.unique().tolist():
-        counts = Counter(pairs.labels[i] for i in (env == e).nonzero()[:, 0].tolist())
-        shares = [f"{literal(k)} {v / counts.total():.0%}" for k, v in counts.most_common(3)]
-        means = [f"{column[env == e].float().mean():.0f}" for column in columns.values()]
-        rows.append(
-            [
-                literal(names[e]) if names else f"{e} of {len(sizes)}",
-                f"{sizes[e]:,}",
-                *means,
-                ", ".join(shares),
-            ]
-        )
-    return table(["environment", "rows", *columns, "labels"], rows)
+        right = reference[sampled_rows].argmax(dim=1) == labels[sampled_rows]
+        columns["reference right %"] = 100 * right
+
+    lines = []
+    for e in sample_env.unique().tolist():
+        members = (sample_env == e).nonzero()[:, 0]
+        name = literal(names[e]) if names else f"{e} of {len(sizes)}"
+        means = [f"{column[members].float().mean():.0f}" for column in columns.values()]
+        common_labels = _most_common([sample.labels[i] for i in members.tolist()])
+        lines.append([name, f"{sizes[e]:,}", *means, common_labels])
+    return table(["environment", "rows", *columns, "labels"], lines)
 
 
-def telling_words(
-    pairs: Pairs, env: Tensor, top: int = 5
-) -> dict[int, list[tuple[str, str, float]]]:
-    """For each environment, the (word, label, z) that it holds more often than the others do.
+def _most_common(labels: list[str]) -> str:
+    """As in "neutral 60%, entailment 40%"."""
+    counts = Counter(labels).most_common(3)
+    return ", ".join(f"{literal(label)} {count / len(labels):.0%}" for label, count in counts)
 
-    Only the audit's words are tested: a reference model also learns noise, and sorts rows by it.
-    Rows are compared within a label, because a shortcut sets an environment apart by going with
-    another label there.
+
+def telling_words(pairs: Pairs, env: Tensor, top: int = 5) -> _Telling:
+    """For each environment, the (word, label, z-score) that it has more often than the others do.
+
+    Only words that go with a label are tested, because a reference model also learns noise and
+    sorts rows by it. Rows are compared within a label: a shortcut word sets an environment apart
+    by going with another label there, not by being more common.
     """
-    pairs, env, _ = _sample(pairs, env, _COUNTED)
-    return _telling(_label_words(pairs), pairs, env, top)
+    sample, sampled_rows = _sample(pairs, _COUNTED)
+    return _telling(_label_words(sample), sample, env[sampled_rows], top)
 
 
 def _label_words(pairs: Pairs) -> list[Word]:
-    return find_words(pairs, label_ids(pairs, sorted(set(pairs.labels))).numpy(), _WORDS)
+    """The words that go with a label more than chance allows."""
+    labels = label_ids(pairs, sorted(set(pairs.labels)))
+    return find_words(pairs, labels.numpy(), _WORDS)
 
 
-def _telling(
-    found: list[Word], pairs: Pairs, env: Tensor, top: int = 5
-) -> dict[int, list[tuple[str, str, float]]]:
-    cells = list(zip(env.tolist(), pairs.labels, strict=True))
-    in_cell, of_label = Counter(cells), Counter(pairs.labels)
-    needed = least_z(len(found) * len(in_cell))
-    telling: dict[int, list[tuple[str, str, float]]] = {e: [] for e in env.unique().tolist()}
+def _telling(found: list[Word], pairs: Pairs, env: Tensor, top: int = 5) -> _Telling:
+    cells = list(zip(env.tolist(), pairs.labels, strict=True))  # each row's (environment, label)
+    rows_in_cell = Counter(cells)
+    rows_of_label = Counter(pairs.labels)
+    needed = least_z(len(found) * len(rows_in_cell))  # the more tests, the higher the bar
+
+    telling: _Telling = {e: [] for e in env.unique().tolist()}
     for word in found:
-        rows = Counter(pairs.labels[i] for i in word.rows)
-        for (e, label), hits in Counter(cells[i] for i in word.rows).items():
-            if (z := z_score(hits, rows[label], in_cell[e, label], of_label[label])) >= needed:
+        hits_in_cell = Counter(cells[i] for i in word.rows)
+        hits_of_label = Counter(pairs.labels[i] for i in word.rows)
+        for (e, label), hits in hits_in_cell.items():
+            z = z_score(hits, hits_of_label[label], rows_in_cell[e, label], rows_of_label[label])
+            if z >= needed:
                 telling[e].append((word.text, label, float(z)))
-    return {e: sorted(telling[e], key=lambda item: (-item[2], item))[:top] for e in telling}
+
+    for entries in telling.values():
+        entries.sort(key=lambda entry: (-entry[2], entry))  # the highest z first, then by word
+    return {e: entries[:top] for e, entries in telling.items()}
 
 
 def _word_table(found: list[Word], pairs: Pairs) -> str:
-    classes, lines = sorted(set(pairs.labels)), []
+    if not found:
+        return "None, beyond what chance gives."
+    classes = sorted(set(pairs.labels))
+    lines = []
     for word in found:
-        label, size = classes[word.label], len(word.rows)
+        label = classes[word.label]
+        size = len(word.rows)
         share = sum(pairs.labels[i] == label for i in word.rows) / size
         lines.append([literal(word.name), literal(label), f"{size:,}", percent(share)])
-    header = ["word", "goes with", f"rows, of {len(pairs):,}", "% with that label"]
-    return table(header, lines) if lines else "None, beyond what chance gives."
+    return table(["word", "goes with", f"rows, of {len(pairs):,}", "% with that label"], lines)
+
+
+def _telling_sentence(entries: list[tuple[str, str, float]]) -> str:
+    phrases = [
+        f"**{literal(word)}** with {literal(label)} (z = {z:.0f})" for word, label, z in entries
+    ]
+    return f"Telling words: {', '.join(phrases) or 'none'}."
+
+
+def _example_table(pairs: Pairs, members: Tensor, reference: Tensor, labels: Tensor) -> str:
+    """Three of these rows, evenly spaced, with the reference model's probability of their label."""
+    spacing = max(len(members) // 3, 1)
+    lines = []
+    for i in members[::spacing][:3].tolist():
+        texts = [pairs.text_a[i], pairs.text_b[i] if pairs.text_b else "", pairs.labels[i]]
+        probability = None
+        if len(reference):
+            probability = float(reference[i].softmax(dim=0)[labels[i]])
+        lines.append([*(literal(text[:200]) for text in texts), percent(probability)])
+    return table(["first text", "second text", "label", "reference, %"], lines)
 
 
 def report(
@@ -97,24 +137,20 @@ def report(
     names: Sequence[str] = (),
 ) -> str:
     """A Markdown page on every partition: its table, telling words and examples."""
-    lines = ["# What sets the environments apart"]
-    counted, _, kept = _sample(pairs, labels, _COUNTED)
-    found = _label_words(counted)
-    lines += ["## Words that go with a label", _word_table(found, counted)]
-    lines += ["A count cannot tell a shortcut from a true cue. `python -m bai_min.audit` has more."]
+    sample, sampled_rows = _sample(pairs, _COUNTED)
+    found = _label_words(sample)
+    paragraphs = [
+        "# What sets the environments apart",
+        "## Words that go with a label",
+        _word_table(found, sample),
+        "A count cannot tell a shortcut from a true cue. `python -m bai_min.audit` has more.",
+    ]
     for n, env in envs.items():
-        lines += [f"## The partition into {n}", summary(pairs, env, reference, labels, names)]
-        for e, telling in _telling(found, counted, env[kept]).items():
-            named = [f"**{literal(w)}** with {literal(y)} (z = {z:.0f})" for w, y, z in telling]
-            lines += [
-                f"### Environment {literal(names[e]) if names else e}",
-                f"Telling words: {', '.join(named) or 'none'}.",
-            ]
+        paragraphs.append(f"## The partition into {n}")
+        paragraphs.append(summary(pairs, env, reference, labels, names))
+        for e, entries in _telling(found, sample, env[sampled_rows]).items():
             members = (env == e).nonzero()[:, 0]
-            examples = []
-            for i in members[:: max(len(members) // 3, 1)][:3].tolist():
-                texts = [pairs.text_a[i], pairs.text_b[i] if pairs.text_b else "", pairs.labels[i]]
-                sure = percent(float(reference[i].softmax(0)[labels[i]])) if len(reference) else ""
-                examples.append([*(literal(text[:200]) for text in texts), sure])
-            lines.append(table(["first text", "second text", "label", "reference, %"], examples))
-    return "\n\n".join(lines) + "\n"
+            paragraphs.append(f"### Environment {literal(names[e]) if names else e}")
+            paragraphs.append(_telling_sentence(entries))
+            paragraphs.append(_example_table(pairs, members, reference, labels))
+    return "\n\n".join(paragraphs) + "\n"

@@ -13,6 +13,7 @@ from ..output.plots import PALETTE, legend_below, panels, plain
 from .overlap import overlaps
 
 _COUNTS = "label (above each bar: its rows)"
+_BINS = 5
 
 
 def _label_names(*splits: Pairs) -> list[str]:
@@ -22,28 +23,47 @@ def _label_names(*splits: Pairs) -> list[str]:
 
 
 def _label_shares(ax: Any, pairs: Pairs, bins: Tensor, names: Sequence[str]) -> None:
-    """Stacked bars of the labels' shares in each of five bins, with each bin's rows on top."""
+    """Stacked bars of the labels' shares in each bin, with each bin's rows on top."""
     cells = Counter(zip(pairs.labels, bins.tolist(), strict=True))
-    counts = torch.tensor([[cells[name, b] for b in range(5)] for name in names])
-    shares = 100 * counts / counts.sum(0).clamp(min=1)
+    counts = torch.tensor([[cells[name, b] for b in range(_BINS)] for name in names])
+    bin_sizes = counts.sum(dim=0)
+    shares = 100 * counts / bin_sizes.clamp(min=1)
     for k, name in enumerate(names[:20]):
-        style = dict(color=PALETTE[k % 7], label=plain(name), bottom=shares[:k].sum(0))
-        ax.bar(range(5), shares[k], **style)
-    for x, rows in enumerate(counts.sum(0).tolist()):
-        count = f"{rows:.0f}" if rows < 1000 else f"{rows / 1000:.{int(rows < 9950)}f}k"
-        ax.text(x, 101, count if rows else "", ha="center", va="bottom", fontsize=7)
+        color = PALETTE[k % len(PALETTE)]
+        below = shares[:k].sum(dim=0)
+        ax.bar(range(_BINS), shares[k], bottom=below, color=color, label=plain(name))
+    for x, size in enumerate(bin_sizes.tolist()):
+        ax.text(x, 101, _short_count(size), ha="center", va="bottom", fontsize=7)
     ax.set(ylim=(0, 112), yticks=[0, 50, 100])
 
 
+def _short_count(rows: int) -> str:
+    """As in 950, 1.2k and 12k. An empty bin gets no number."""
+    if rows == 0:
+        return ""
+    if rows < 1000:
+        return str(rows)
+    if rows < 9950:
+        return f"{rows / 1000:.1f}k"
+    return f"{rows / 1000:.0f}k"
+
+
 def _binned(pairs: Pairs) -> tuple[Tensor, list[str], str]:
-    """Five bins of overlap, or for single texts of length; their six edges; and the axis's."""
+    """Each row's bin (D,), the bins' edges, and what they measure: overlap, or a text's length."""
     if pairs.text_b:
-        bins = (overlaps(pairs) * 5 + 1e-4).long().clamp(max=4)
+        # The 1e-4 keeps an overlap of exactly 60% out of the bin below, whatever the rounding.
+        bins = (overlaps(pairs) * _BINS + 1e-4).long().clamp(max=_BINS - 1)
         return bins, ["0", "20", "40", "60", "80", "100"], "word overlap (%)"
+    # Each bin has a fifth of the rows, as far as ties allow.
     lengths = torch.tensor([len(text.split()) for text in pairs.text_a])
-    edges = lengths.sort().values[torch.arange(5) * len(lengths) // 5]
-    bins = torch.bucketize(lengths, edges[1:], right=True)
-    return bins, [str(edge) for edge in [*edges.tolist(), int(lengths.max())]], "words"
+    lower_edges = lengths.sort().values[torch.arange(_BINS) * len(lengths) // _BINS]
+    bins = torch.bucketize(lengths, lower_edges[1:], right=True)
+    edges = [*lower_edges.tolist(), int(lengths.max())]
+    return bins, [str(edge) for edge in edges], "words"
+
+
+def _mark_edges(ax: Any, edges: Sequence[str]) -> None:
+    ax.set_xticks(torch.arange(_BINS + 1) - 0.5, edges, fontsize=9)  # between the bars
 
 
 def label_by_overlap(splits: Mapping[str, Pairs]) -> Figure:
@@ -51,28 +71,33 @@ def label_by_overlap(splits: Mapping[str, Pairs]) -> Figure:
     figure, axes = panels(len(splits), height=3.1)
     names = _label_names(*splits.values())
     for ax, (split, pairs) in zip(axes, splits.items(), strict=True):
-        bins, ticks, title = _binned(pairs)
+        bins, edges, measure = _binned(pairs)
         _label_shares(ax, pairs, bins, names)
-        ax.set_xticks(torch.arange(6) - 0.5, ticks, fontsize=9)
-        ax.set(title=plain(split), xlabel=title, ylabel="share of labels (%)")
+        _mark_edges(ax, edges)
+        ax.set(title=plain(split), xlabel=measure, ylabel="share of labels (%)")
     legend_below(figure, axes[0], _COUNTS)
     return figure
 
 
 def environments(pairs: Pairs, envs: Sequence[Tensor]) -> Figure:
-    """The paper's Figure 5: Figure 1 within each environment, a row for each partition (D,)."""
-    columns = min(max(int(env.max()) + 1 for env in envs), 10)
+    """The paper's Figure 5: Figure 1 within each environment.
+
+    Each of `envs` (D,) gets a row of panels, for its first ten environments.
+    """
+    num_envs = [int(env.max()) + 1 for env in envs]
+    columns = min(max(num_envs), 10)
     figure, axes = panels(columns, len(envs), width=max(2.1, 5 / columns), height=2.6)
-    (bins, ticks, title), names = _binned(pairs), _label_names(pairs)
+    bins, edges, measure = _binned(pairs)
+    names = _label_names(pairs)
     for i, ax in enumerate(axes):
-        env, e = envs[i // columns], i % columns
-        if e > env.max():
+        partition, e = divmod(i, columns)
+        if e >= num_envs[partition]:
             ax.set_axis_off()
             continue
-        rows = (env == e).nonzero()[:, 0]
+        rows = (envs[partition] == e).nonzero()[:, 0]
         _label_shares(ax, pairs.take(rows.tolist()), bins[rows], names)
-        ax.set_xticks(torch.arange(6) - 0.5, ticks, fontsize=9)
-        ax.set_title(f"environment {e} of {int(env.max()) + 1}\n{len(rows):,} rows", fontsize=10)
-        ax.set(xlabel=title, ylabel="" if e else "share of labels (%)")
+        _mark_edges(ax, edges)
+        ax.set_title(f"environment {e} of {num_envs[partition]}\n{len(rows):,} rows", fontsize=10)
+        ax.set(xlabel=measure, ylabel="share of labels (%)" if e == 0 else "")
     legend_below(figure, axes[0], _COUNTS)
     return figure

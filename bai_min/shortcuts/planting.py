@@ -1,4 +1,8 @@
-"""Shortcuts that we put into real text ourselves, so that the truth about them is known."""
+"""Shortcuts that we put into real text ourselves, so that the truth about them is known.
+
+With two classes and a rate of 0.9, "violin" opens 90% of the first class's rows and 10% of the
+second's. "tiger" opens all the others. A second rate plants a second shortcut, with other words.
+"""
 
 import random
 from collections.abc import Sequence
@@ -11,21 +15,31 @@ _PLANTED_WORDS = "violin tiger marble cactus comet walnut anchor velvet dolphin 
 
 
 def planted_word(shortcut: int, label: int, classes: int) -> str:
+    """The word of this shortcut for this label. After the last word come violin1, tiger1, ..."""
     lap, index = divmod(shortcut * classes + label, len(_PLANTED_WORDS))
-    return f"{_PLANTED_WORDS[index]}{lap or ''}"
+    word = _PLANTED_WORDS[index]
+    return word if lap == 0 else f"{word}{lap}"
 
 
 def plant(pairs: Pairs, classes: Sequence[str], rates: Sequence[float], seed: int | str) -> Pairs:
-    """For each rate, open the last text with its class's word that often, else with another's."""
+    """For each rate, put a word before each row's last text. It names the true class that often.
+
+    The column extra["shortcut"] records the class that each word names, with "|" between them.
+    """
+    num_classes = len(classes)
+    labels = label_ids(pairs, classes).tolist()
     texts = list(pairs.text_b or pairs.text_a)
-    known = list(pairs.extra.get("shortcut", [""] * len(pairs)))
-    k = len(classes)
+    record = list(pairs.extra.get("shortcut", [""] * len(pairs)))
     for shortcut, rate in enumerate(rates):
         rng = random.Random(f"{seed} {shortcut}")
-        for i, label in enumerate(label_ids(pairs, classes).tolist()):
-            right, other = rng.random() < rate, (label + rng.randrange(1, k)) % k
-            points_to = label if right else other
-            texts[i] = f"{planted_word(shortcut, points_to, k)} {texts[i]}"
-            known[i] = f"{known[i]}|{classes[points_to]}".removeprefix("|")
-    pairs = replace(pairs, extra=pairs.extra | {"shortcut": known})
-    return replace(pairs, text_b=texts) if pairs.text_b else replace(pairs, text_a=texts)
+        for i, label in enumerate(labels):
+            is_right = rng.random() < rate
+            # This is drawn for every row, so that the rate does not change later rows' draws.
+            wrong_label = (label + rng.randrange(1, num_classes)) % num_classes
+            points_to = label if is_right else wrong_label
+            texts[i] = f"{planted_word(shortcut, points_to, num_classes)} {texts[i]}"
+            record[i] = f"{record[i]}|{classes[points_to]}".removeprefix("|")
+    extra = pairs.extra | {"shortcut": record}
+    if pairs.text_b:
+        return replace(pairs, text_b=texts, extra=extra)
+    return replace(pairs, text_a=texts, extra=extra)

@@ -21,8 +21,10 @@ from .overlap import words
 CLASSES = ("entailment", "non-entailment")
 CEILING = 0.85
 _ROWS = {"train": 8000, "dev": 2000, "ood": 2000}
+# These two have an entry for each class.
 _VERBS = (("proved", "knew", "showed", "revealed"), ("hoped", "claimed", "dreamed", "guessed"))
 _OPENERS = ("so", "maybe")
+# Pairs of synonyms. The people are listed by genre.
 _ACTIONS = "helped/assisted called/phoned saw/noticed paid/rewarded met/encountered"
 _PEOPLE = {
     "health": "doctor/physician nurse/carer chemist/pharmacist patient/invalid",
@@ -35,46 +37,89 @@ _PEOPLE = {
 
 def make_toy(rates: Sequence[float] = (0.95,), seed: int = 0) -> dict[str, Pairs]:
     """`train`, `dev` and `ood`. `rates` says how often each shortcut is right in the first two."""
-    # Other rates leave `ood`, and every row's label and cue, as they are.
-    rng, wording, seen, splits = random.Random(seed), random.Random(f"{seed}"), set(), {}
-    for split, size in reversed(_ROWS.items()):
-        rows = []
-        right = [CEILING, *([0.5] * len(rates) if split == "ood" else rates)]
-        for _ in range(size):
-            label, genre = rng.randrange(2), rng.choice(list(_PEOPLE))
-            cue, *points_to = (label ^ (rng.random() >= rate) for rate in right)
-            while (texts := _write(wording, genre, cue, points_to)) in seen:
-                pass  # no pair occurs twice, within a split or across them
-            seen.add(texts)
-            rows.append((*texts, CLASSES[label], genre, "|".join(CLASSES[k] for k in points_to)))
-        first, second, labels, genres, shortcuts = map(list, zip(*rows, strict=True))
-        extra = {"genre": genres, "shortcut": shortcuts}
-        splits[split] = Pairs(first, second, labels, extra, "the toy")
-    return {split: splits[split] for split in _ROWS}
+    # The wording has a generator of its own, and `ood` is made first. So other rates change
+    # neither `ood` nor any row's label and cue.
+    writer = _Writer(seed)
+    rng = random.Random(seed)
+    by_chance = [0.5] * len(rates)
+    ood = _make_split(_ROWS["ood"], by_chance, rng, writer)
+    dev = _make_split(_ROWS["dev"], rates, rng, writer)
+    train = _make_split(_ROWS["train"], rates, rng, writer)
+    return {"train": train, "dev": dev, "ood": ood}
 
 
-def _write(rng: random.Random, genre: str, cue: int, points_to: list[int]) -> tuple[str, str]:
-    """A premise and a hypothesis whose verb and shortcuts point to these classes."""
-    speaker, one, other = (pair.split("/") for pair in rng.sample(_PEOPLE[genre].split(), 3))
-    event = [one, rng.choice(_ACTIONS.split()).split("/"), other]
-    # Either synonym may be the premise's, so no word gives the overlap away.
-    said, reworded = zip(*(rng.sample(synonyms, 2) for synonyms in event), strict=True)
-    clause = "the {} {} the {}"
-    opener = f"{_OPENERS[points_to[1]]} " if len(points_to) > 1 else ""
-    premise = f"the {speaker[0]} {rng.choice(_VERBS[cue])} that {clause.format(*said)}"
-    return premise, opener + clause.format(*(reworded if points_to[0] else said))
+def _make_split(size: int, rates: Sequence[float], rng: random.Random, writer: "_Writer") -> Pairs:
+    """Draw each row's label, then what its cue and its shortcuts point to, then its words."""
+    premises, hypotheses, labels, genres, shortcuts = [], [], [], [], []
+    for _ in range(size):
+        label = rng.randrange(2)
+        genre = rng.choice(list(_PEOPLE))
+        cue = _noisy_copy(label, CEILING, rng)
+        points_to = [_noisy_copy(label, rate, rng) for rate in rates]
+        premise, hypothesis = writer.new_pair(genre, cue, points_to)
+        premises.append(premise)
+        hypotheses.append(hypothesis)
+        labels.append(CLASSES[label])
+        genres.append(genre)
+        shortcuts.append("|".join(CLASSES[k] for k in points_to))
+    return Pairs(premises, hypotheses, labels, {"genre": genres, "shortcut": shortcuts}, "the toy")
+
+
+def _noisy_copy(label: int, rate: float, rng: random.Random) -> int:
+    """The label with probability `rate`, and otherwise the other class."""
+    return label if rng.random() < rate else 1 - label
+
+
+class _Writer:
+    """Writes the texts. No pair occurs twice, within a split or across them."""
+
+    def __init__(self, seed: int) -> None:
+        self.rng = random.Random(str(seed))
+        self.seen: set[tuple[str, str]] = set()
+
+    def new_pair(self, genre: str, cue: int, points_to: list[int]) -> tuple[str, str]:
+        """A premise and a hypothesis whose verb and shortcuts point to these classes."""
+        while True:
+            pair = self._any_pair(genre, cue, points_to)
+            if pair not in self.seen:
+                self.seen.add(pair)
+                return pair
+
+    def _any_pair(self, genre: str, cue: int, points_to: list[int]) -> tuple[str, str]:
+        speaker, one, other = self.rng.sample(_PEOPLE[genre].split(), 3)
+        action = self.rng.choice(_ACTIONS.split())
+        # Either synonym may be the premise's, so no word gives the overlap away.
+        event = [self.rng.sample(synonyms.split("/"), 2) for synonyms in (one, action, other)]
+        clause = "the {} {} the {}".format(*(first for first, _ in event))
+        reworded = "the {} {} the {}".format(*(second for _, second in event))
+
+        verb = self.rng.choice(_VERBS[cue])
+        premise = f"the {speaker.split('/')[0]} {verb} that {clause}"
+        hypothesis = clause if CLASSES[points_to[0]] == "entailment" else reworded
+        if len(points_to) > 1:
+            hypothesis = f"{_OPENERS[points_to[1]]} {hypothesis}"
+        return premise, hypothesis
 
 
 def true_environments(pairs: Pairs) -> Tensor:
-    """(D,): bit j is set where known shortcut j points away from the label. Planted words count."""
-    rows = zip(pairs.extra["shortcut"], pairs.labels, strict=True)
-    return torch.tensor(
-        [sum((c != label) << j for j, c in enumerate(cues.split("|"))) for cues, label in rows]
-    )
+    """Each row's environment (D,), by which of its known shortcuts are wrong.
+
+    It is 0 if all are right. A wrong first shortcut adds 1, a wrong second one 2, a third 4, and
+    so on. Planted words count as shortcuts too.
+    """
+    env = []
+    for shortcuts, label in zip(pairs.extra["shortcut"], pairs.labels, strict=True):
+        points_to = shortcuts.split("|")
+        env.append(sum(2**j for j, name in enumerate(points_to) if name != label))
+    return torch.tensor(env)
 
 
 class ToyTokenizer:
-    """Words by their hash. Segments: 0 the first text, 1 the second, 2 a word that it repeats."""
+    """Numbers each word by its hash, so it needs no vocabulary.
+
+    A word's segment is 0 in the first text. In the second it is 2 if the first text has the word
+    too, and otherwise 1. That is how the encoder sees overlap.
+    """
 
     pad_token_id = 0
     padding_side = "right"
@@ -85,12 +130,17 @@ class ToyTokenizer:
     ) -> dict[str, list[list[int]]]:
         ids, segments = [], []
         for a, b in zip(text_a, text_b or [""] * len(text_a), strict=True):
-            first, second = words(a) or [""], words(b)
+            first = words(a) or [""]  # a row needs at least one token
+            second = words(b)
+            # If the texts are too long together, the first may keep at least half of the room.
             first = first[: max(max_length - len(second), max_length // 2)]
             second = second[: max_length - len(first)]
-            ids.append([1 + zlib.crc32(w.encode()) % (self.size - 1) for w in first + second])
-            segments.append([0] * len(first) + [1 + (word in first) for word in second])
+            ids.append([self._id_of(word) for word in first + second])
+            segments.append([0] * len(first) + [2 if word in first else 1 for word in second])
         return {"input_ids": ids, "token_type_ids": segments}
+
+    def _id_of(self, word: str) -> int:
+        return 1 + zlib.crc32(word.encode()) % (self.size - 1)  # 0 is for padding
 
 
 class ToyEncoder(nn.Module):
@@ -108,11 +158,13 @@ class ToyEncoder(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self.with_bottom(inputs)[0]
+        features, _ = self.with_bottom(inputs)
+        return features
 
     def with_bottom(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The features, and the first layer's."""
         mask = inputs["attention_mask"][..., None]
         tokens = self.words(inputs["input_ids"]) + self.segments(inputs["token_type_ids"])
-        bottom = self.first(torch.sum(tokens * mask, 1) / mask.sum(1))
+        mean_token = (tokens * mask).sum(dim=1) / mask.sum(dim=1)
+        bottom = self.first(mean_token)
         return self.dropout(self.second(bottom)), bottom
