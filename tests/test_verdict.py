@@ -19,6 +19,11 @@ from bai_min.run.splits import with_groups
 from bai_min.run.verdict import paired_change, verdict
 
 
+def distinct(labels, **extra):
+    """Rows with these labels, of which none is a copy of another."""
+    return Pairs([f"row {i}" for i in range(len(labels))], None, list(labels), extra)
+
+
 def test_macro_f1_and_groups_by_hand(labelled):
     pairs = replace(labelled(*"xxxyy"), extra={"group": list("a/bab"), "shortcut": list("xxxxx")})
     scores = score(torch.eye(2)[[0, 0, 1, 1, 1]], "xy", pairs)
@@ -51,10 +56,11 @@ def test_the_intervals_cover_a_known_difference_95_times_in_100(rows, kinds):
 def test_the_worst_groups_interval_is_that_of_its_few_rows():
     new, old = [True] * 1000 + [True, False] * 10, [True] * 1000 + [False] * 20
     change = paired_change(new, old, [0] * 1000 + [1] * 20)
-    assert (change.value, change.low, change.high) == approx((0.5, 0.3, 0.7), abs=0.051)
+    # Ten of twenty rows are gained. Alone, their exact interval would be 0.27 to 0.73.
+    assert change.value == 0.5 and 0.1 < change.low < 0.27 and 0.73 < change.high < 0.9
 
 
-def judged(labelled, **models):
+def judged(**models):
     """Each model is its share of right answers on dev and on ood."""
     gold = ["x", "y"] * 500
     wrong = {"x": "y", "y": "x"}
@@ -66,7 +72,7 @@ def judged(labelled, **models):
         name.replace("_", " "): dict(zip(("dev", "ood"), map(said, shares), strict=True))
         for name, shares in models.items()
     }
-    return verdict(answers, {"dev": labelled(*gold), "ood": labelled(*gold)})
+    return verdict(answers, {"dev": distinct(gold), "ood": distinct(gold)})
 
 
 @pytest.mark.parametrize(
@@ -80,26 +86,28 @@ def judged(labelled, **models):
         ((0.5, 0.5), (0.5, 0.5), (0.5, 0.5), "Use neither"),
     ],
 )
-def test_the_advice(labelled, naive, moved, ours, advice):
-    assert advice in str(judged(labelled, naive=naive, moved_threshold=moved, bai=ours))
+def test_the_advice(naive, moved, ours, advice):
+    assert advice in str(judged(naive=naive, moved_threshold=moved, bai=ours))
 
 
-def test_one_row_of_a_group_proves_nothing(labelled):
+def test_one_row_of_a_group_proves_nothing():
     gold = ["x", "y"] * 100
-    dev = replace(labelled(*gold), extra={"group": ["rare"] + ["usual"] * 199})
+    dev = distinct(gold, group=["rare"] + ["usual"] * 199)
     found = verdict({"naive": {"dev": ["y", *gold[1:]]}, "bai": {"dev": gold}}, {"dev": dev})
     assert "Keep the naive model" in found["text"] and "too small" in found["warnings"][0]
 
 
-def test_without_a_naive_model_the_rival_is_the_majority(labelled):
-    found = judged(labelled, jtt=(0.9, 0.5))
-    assert "Against the majority class, jtt scores +40.0" in found["text"]
+def test_without_a_naive_model_the_rival_is_the_majority():
+    found = judged(jtt=(0.9, 0.5))
+    assert found["changes"]["majority"]["dev"]["value"] == approx(0.4)
+    assert found["text"].startswith("jtt can be used on rows like dev, where")
     assert found["warnings"] == ["jtt shows no gain on the majority class, on ood."]
 
 
 def five_classes(rows=1000):
     rng = random.Random(0)
-    texts = [f"word{i % 5} filler{rng.randrange(30)} more{rng.randrange(30)}" for i in range(rows)]
+    fillers = rng.sample([f"filler{a} more{b}" for a in range(35) for b in range(35)], rows)
+    texts = [f"word{i % 5} {filler}" for i, filler in enumerate(fillers)]
     return Pairs(texts, None, [f"c{i % 5}" for i in range(rows)])
 
 
@@ -114,10 +122,13 @@ def test_environments_that_split_by_label_get_a_warning_and_a_remedy_that_works(
 
 
 def test_one_class_and_too_few_rows_get_their_warnings():
-    pairs = Pairs([f"word{i % 7}" for i in range(300)], None, ["rare"] * 9 + ["usual"] * 291)
-    data = {"train": pairs, "dev": pairs.take(range(8, 200))}
-    warnings = " ".join(fit(data, model="toy", method="naive").metrics["verdict"]["warnings"])
-    assert all(words in warnings for words in ("one class, 'usual'", "too small", "no gain"))
+    texts = [f"word{i % 7} a{i % 23} b{i % 29}" for i in range(500)]
+    labels = ["rare" if i % 60 == 0 else "usual" for i in range(500)]
+    pairs = Pairs(texts, None, labels)
+    data = {"train": pairs.take(range(350)), "dev": pairs.take(range(350, 500))}
+    found = fit(data, model="toy", method="naive", epochs=1).metrics["verdict"]
+    assert all(words in str(found["warnings"]) for words in ("one class, 'usual'", "too small"))
+    assert found["text"].startswith("No advice")
 
 
 def test_the_default_toy_run_has_no_warning_and_its_verdict_comes_last(command, tmp_path):
@@ -141,7 +152,8 @@ def grouped(tmp_path):
         for i in range(rows):
             shop = ("north", "<south>")[i % 2 ^ (rng.random() < 0.1)]
             word = ("fine", "dull")[i % 2 ^ (rng.random() < 0.2)]
-            lines.append(f"{shop} {word} n{i % 9},{('good', 'bad')[i % 2]},{shop}")
+            filler = " ".join(f"{letter}{rng.randrange(9)}" for letter in "klmn")  # few copies
+            lines.append(f"{shop} {word} {filler},{('good', 'bad')[i % 2]},{shop}")
         (tmp_path / f"{name}.csv").write_text("\n".join(lines), encoding="utf-8")
     (tmp_path / "other.csv").write_text("text,label\nfine,good\ndull,bad", encoding="utf-8")
     return dict(train=tmp_path / "train.csv", dev=tmp_path / "dev.csv", group="shop", model="toy")

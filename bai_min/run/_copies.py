@@ -3,6 +3,7 @@
 import csv
 import unicodedata
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from ..data import Pairs
@@ -32,6 +33,11 @@ def _found_among(pairs: Pairs, training: Iterable[_Key]) -> list[bool]:
     keys = list(_copy_keys(pairs))
     shared = set(keys).intersection(training)
     return [key in shared for key in keys]
+
+
+def _trained_on(pairs: Pairs, training: Pairs, repaired: str | None) -> list[bool]:
+    """For each row, whether it is among a run's `training` rows, or those of the run it repairs."""
+    return _found_among(pairs, chain(_copy_keys(training), _stored_training_keys(repaired)))
 
 
 def _run_folder(model: str | Path | None) -> Path | None:

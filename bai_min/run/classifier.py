@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data import InputError, Pairs, Tokens
 from ..output.messages import note, warn
 from ..reader.tasks import match_label
-from ._copies import _found_among, _stored_training_keys
+from ._copies import _found_among, _run_folder, _stored_training_keys, _trained_on
 from .devices import on_device, pick_device
 from .encoders import SIGMOID, is_toy, load_classifier, model_of, most_tokens
 from .folder import read_metrics, stored_options, verify
@@ -38,22 +38,53 @@ class Classifier:
         max_length: int | None = None,
         stated_if_needed: bool = False,
     ) -> None:
-        self.name = name = os.fspath(name)
-        model = model_of(name)
-        self.device = pick_device("cpu" if device == "auto" and is_toy(model) else device)
+        self.name = os.fspath(name)
+        model = model_of(self.name)
+        if device == "auto" and is_toy(model):
+            device = "cpu"
+        self.device = pick_device(device)
+
         self.metrics: dict[str, Any] = {}
-        run, part = Path(model).parent, Path(model).name
-        if model != name or (part in ("model", "naive") and (run / "run.json").exists()):
+        run = _run_folder(model)
+        if run:
             self.metrics = read_metrics(run)
-            verify(run, f"{part}/")
+            verify(run, f"{Path(model).name}/")
         self.module, self.tokenizer, self.own_names = load_classifier(model, self.device)
+        self._training: Pairs | None = None  # only for a run that is in memory
+        self._check_weights()
+        self._name_classes(wanted, stated, stated_if_needed)
+        self._limit_length(max_length, most_tokens(model))
+
+    def _check_weights(self) -> None:
+        for name, weights in self.module.named_parameters():
+            if not weights.isfinite().all():
+                raise InputError(
+                    f"{self.name} is damaged: its weights {name} hold NaN or infinity, so its "
+                    "answers mean nothing. Restore it from a copy, or train it again."
+                )
+
+    def _name_classes(self, wanted: Sequence[str], stated: Sequence[str], if_needed: bool) -> None:
         names = self.metrics.get("classes", self.own_names)  # a repair exports another spelling
-        if stated_if_needed and not _unnamed(names):
+        if if_needed and _spelled_as(names, list(wanted)):
             stated = ()
-        self.classes = _matched(name, names, list(stated), list(wanted))
+        if stated and not len(stated) == len(set(stated)) == len(names):
+            raise InputError(
+                f"{self.name} has {len(names)} classes. Give that many --model-labels."
+            )
+
+        names = list(stated) or names
+        self.classes = _spelled_as(names, list(wanted))
+        if not self.classes:
+            choice = f", from {', '.join(wanted)}" if wanted else ""
+            raise InputError(
+                f"{self.name} calls its classes {', '.join(names)}. Name them in the model's "
+                f"order with --model-labels{choice}."
+            )
+
+    def _limit_length(self, asked: int | None, most: int) -> None:
         trained_on = self.metrics.get("config", {}).get("max_length")
         usual = min(128, getattr(self.tokenizer, "model_max_length", 128))
-        self.max_length = min(max_length or trained_on or usual, most_tokens(model))
+        self.max_length = min(asked or trained_on or usual, most)
 
     def check_unseen(self, dev: Pairs) -> None:
         """Warn if this is a run that held out other rows, and so may have trained on these."""
@@ -68,17 +99,53 @@ class Classifier:
 
     def _seen(self, pairs: Pairs) -> list[bool]:
         """For each row, whether the model was trained on it. Only our own runs can tell."""
-        return _found_among(pairs, _stored_training_keys(self.name))
+        if self._training is None:
+            return _found_among(pairs, _stored_training_keys(self.name))
+        return _trained_on(pairs, self._training, self.metrics["config"]["repair"])
 
     def logits(self, pairs: Pairs, title: str = "scoring", batch_size: int = 64) -> Tensor:
         """(rows, K), in the order of `classes`."""
         if self.metrics:
             check_paired(self.metrics, pairs)
         tokens = Tokens(pairs, self.tokenizer, self.max_length)
-        if cut := tokens.truncated:
-            note(f"{title}: {cut:,} rows truncated to {self.max_length} tokens (--max-length)")
+        if tokens.truncated:
+            note(
+                f"{title}: {tokens.truncated:,} rows truncated to {self.max_length} tokens "
+                "(--max-length)"
+            )
         with on_device(self.device):
-            return one_pass(self.module, tokens, batch_size, title)
+            logits = one_pass(self.module, tokens, batch_size, title)
+        if not logits.isfinite().all():
+            raise InputError(
+                f"{self.name} gives NaN or infinity for some rows, so its answers mean nothing. "
+                "Restore it from a copy, or train it again."
+            )
+        return logits
+
+
+class _LoadedClassifier(Classifier):
+    """The model of a run that has just finished, which may have no folder."""
+
+    def __init__(
+        self,
+        name: str,
+        loaded: tuple[nn.Module, Any],
+        metrics: dict[str, Any],
+        training: Pairs,
+        wanted: Sequence[str],
+        stated: Sequence[str],
+        max_length: int | None,
+        stated_if_needed: bool,
+    ) -> None:
+        self.name = name
+        self.module, self.tokenizer = loaded
+        self.device = next(self.module.parameters()).device
+        self.metrics = metrics
+        self.own_names = metrics["classes"]
+        self._training = training
+        self._check_weights()
+        self._name_classes(wanted, stated, stated_if_needed)
+        self._limit_length(max_length, most_tokens(metrics["config"]["model"]))
 
 
 def check_paired(metrics: dict[str, Any], pairs: Pairs) -> None:
@@ -94,26 +161,33 @@ def _unnamed(names: list[str]) -> bool:
     return names == SIGMOID or any(re.fullmatch(r"LABEL_\d+", name) for name in names)
 
 
-def _matched(model: str, names: list[str], stated: list[str], wanted: list[str]) -> list[str]:
-    """The model's classes in its own order, and in the task's spelling if there is a task."""
-    if stated and len(set(stated)) != len(names):
-        raise InputError(f"{model} has {len(names)} classes. Give that many --model-labels.")
-    names = stated or names
-    if not _unnamed(names):
-        merged = [f"non-{name}" for name in wanted] if len(names) == 2 < len(wanted) else []
-        matched = [match_label(n, wanted) or match_label(n, merged) or "" for n in names]
-        if not wanted or (all(matched) and len(set(matched)) == len(names)):
-            return matched if wanted else names
-    raise InputError(
-        f"{model} calls its classes {', '.join(names)}. Name them in the model's order with "
-        "--model-labels" + (f", from {', '.join(wanted)}." if wanted else ".")
-    )
+def _spelled_as(names: list[str], wanted: list[str]) -> list[str]:
+    """A model's class names in the spelling of the `wanted` ones. Empty if they do not match."""
+    if _unnamed(names):
+        return []
+    if not wanted:
+        return names
+    merged = []
+    if len(names) == 2 and len(wanted) > 2:  # as "entailment" and "non-entailment" are
+        merged = [f"non-{name}" for name in wanted]
+    matches = [match_label(name, wanted) or match_label(name, merged) for name in names]
+    spelled = [match for match in matches if match]
+    return spelled if len(set(spelled)) == len(names) else []
 
 
 def options_for(scored: str | None, given: dict[str, Any]) -> Options:
     """The options that choose the data to score on. A run brings its own, unless told otherwise."""
+    own = None
     if scored and Path(scored, "run.json").exists():
         own = stored_options(read_metrics(Path(scored))["config"])
-        if given.get("task", own.task) == own.task and "train" not in given:
-            return replace(replace(own, device="auto", repair=None), **given)
-    return Options(**given) if {"task", "train"} & set(given) else Options(train=NO_DATA, **given)
+    return _options_over(own, given)
+
+
+def _options_over(own: Options | None, given: dict[str, Any]) -> Options:
+    """The `given` options, laid over a run's `own` unless they name other data."""
+    if own and given.get("task", own.task) == own.task and "train" not in given:
+        own = replace(own, device="auto", repair=None)
+        return replace(own, **given)
+    if "task" in given or "train" in given:
+        return Options(**given)
+    return Options(train=NO_DATA, **given)

@@ -23,7 +23,9 @@ from ..reader.lists import checked
 from ..reader.predictions import write_csv
 from ..shortcuts import pictures
 from ..shortcuts.environment_report import report
-from .classifier import Classifier, check_paired
+from ._copies import _trained_on
+from ._display import _page, _short_repr
+from .classifier import Classifier, _LoadedClassifier, check_paired
 from .encoders import most_tokens, save_classifier
 from .folder import (
     FORMAT,
@@ -38,7 +40,7 @@ from .folder import (
 from .full import Run
 from .options import Options
 from .stratifiers import environment_names
-from .verdict import as_text, verdict
+from .verdict import _verdict, as_text
 
 _SELECTION = {
     "last": "the last checkpoint",
@@ -52,16 +54,26 @@ def selection_rule(select: str) -> str:
     return f"Selection: {_SELECTION[select]}."
 
 
-@dataclass
+@dataclass(repr=False)
 class Result:
-    """What `fit` and `open_run` return."""
+    """What `fit` and `open_run` return. A notebook shows its advice, tables and picture."""
 
     metrics: dict[str, Any]  # the content of metrics.json
     logits: dict[str, dict[str, Tensor]]  # {stage or "final": {split: (rows, K)}}
     reference: Tensor  # (D, K) for the training rows; (0, K) if the method needs none
     partitions: dict[int, Tensor]  # {n: membership (D, n)}
     folder: Path | None = None
-    _classifier: tuple[nn.Module, Any] | None = None
+    _classifier: tuple[nn.Module, Any] | None = None  # the model and its tokenizer, once loaded
+    _training: Pairs | None = None  # its training rows. A stored run has them in rows.csv.
+
+    def __repr__(self) -> str:
+        name = self.metrics["config"]["method"]
+        if self.folder:
+            name += f" in {self.folder}"
+        return _short_repr(f"Result of {name}", self.metrics["scores"], self.metrics.get("verdict"))
+
+    def _repr_html_(self) -> str:
+        return _page(self.metrics["scores"], self.metrics.get("verdict"), self._remarks())
 
     @property
     def options(self) -> Options:
@@ -73,12 +85,15 @@ class Result:
 
     def table(self) -> str:
         """Naive training, the moved-threshold control and the method, then the verdict."""
-        rule = selection_rule(self.options.select)
-        remarks = [f"{k}: {v}" for k, v in self.metrics["remarks"].items()]
-        parts = [score_table(self.metrics["scores"]), "\n".join([rule, *remarks])]
+        parts = [score_table(self.metrics["scores"]), "\n".join(self._remarks())]
         if "verdict" in self.metrics:  # older runs have none
             parts.append(as_text(self.metrics["verdict"]))
         return "\n\n".join(parts)
+
+    def _remarks(self) -> list[str]:
+        """Which checkpoint was scored, and any caveat about a split."""
+        caveats = [f"{split}: {remark}" for split, remark in self.metrics["remarks"].items()]
+        return [selection_rule(self.metrics["config"]["select"]), *caveats]
 
     def probabilities(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> Tensor:
         """The final model's probabilities (rows, K), in the order of `classes`."""
@@ -86,13 +101,39 @@ class Result:
             given = Classifier(str(self.folder))
             self._classifier = given.module, given.tokenizer
         model, tokenizer = self._classifier
-        pairs = checked(Pairs(text_a, text_b, ["?"] * len(text_a)), "the texts")  # type: ignore[arg-type]
+        no_labels = ["?"] * len(text_a)
+        pairs = checked(Pairs(text_a, text_b, no_labels), "the texts")  # type: ignore[arg-type]
         check_paired(self.metrics, pairs)
-        return predict(model, Tokens(pairs, tokenizer, self.options.max_length)).softmax(1)
+        tokens = Tokens(pairs, tokenizer, self.options.max_length)
+        return predict(model, tokens).softmax(1)
 
     def predict(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> list[str]:
         """The final model's class for each text or pair."""
-        return [self.classes[k] for k in self.probabilities(text_a, text_b).argmax(1).tolist()]
+        predictions = self.probabilities(text_a, text_b).argmax(1)
+        return [self.classes[k] for k in predictions.tolist()]
+
+
+def _classifier_of(
+    model: str | Path | Result,
+    wanted: Sequence[str] = (),
+    stated: Sequence[str] = (),
+    device: str = "auto",
+    max_length: int | None = None,
+    stated_if_needed: bool = False,
+) -> Classifier:
+    """A Classifier from a model's name or folder, a run's folder, or what `fit` returned."""
+    if isinstance(model, str | os.PathLike):
+        return Classifier(model, wanted, stated, device, max_length, stated_if_needed)
+    if not isinstance(model, Result):
+        raise InputError(
+            f"A model cannot be a {type(model).__name__}. Give what fit returned, a run's folder, "
+            "or the name or folder of a Hugging Face classifier."
+        )
+    if model._classifier is None or model._training is None:
+        return Classifier(str(model.folder), wanted, stated, device, max_length, stated_if_needed)
+    name = str(model.folder or model.metrics["config"]["method"])
+    run = (model._classifier, model.metrics, model._training)
+    return _LoadedClassifier(name, *run, wanted, stated, max_length, stated_if_needed)
 
 
 def with_controls(
@@ -120,6 +161,7 @@ def each(
     classes: Sequence[str],
     splits: dict[str, Pairs],
 ) -> dict[str, dict[str, Any]]:
+    """{model: {split: what `judge` makes of its logits}}"""
     return {
         name: {split: judge(logits[split], classes, splits[split]) for split in logits}
         for name, logits in models.items()
@@ -127,73 +169,126 @@ def each(
 
 
 def said(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> list[str]:
+    """The model's answer to each row."""
     return answers(logits, classes, pairs.labels)
 
 
 def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) -> Result:
     """Score the model that a method returned, beside the `naive` logits or the run's own."""
-    final = run.logits.get(run.stages[-1]["id"]) if run.stages else None
-    probe = predict(model, run.tokens["dev"], torch.arange(min(len(run.splits["dev"]), 16)), 4)
-    if not final or not torch.allclose(probe, final["dev"][: len(probe)], atol=1e-3):
-        # The method changed its model after the last stage, or returned an earlier one.
-        final = {k: run.outputs("final", model, k) for k in run.splits if k != "train"}
-    naive = naive or run.logits.get("reference")
-    scores, models = all_scores(run, naive, final), with_controls(run.options.method, final, naive)
-    metrics = {
+    method = run.options.method
+    final = _final_logits(run, model)
+    models = with_controls(method, final, naive or run.logits.get("reference"))
+    scores = each(score, models, run.classes, run.splits)
+
+    config = asdict(run.options)
+    metrics: dict[str, Any] = {
         "format": FORMAT,
-        "config": {
-            k: list(v) if isinstance(v, tuple) else v for k, v in asdict(run.options).items()
-        },
+        "config": {k: list(v) if isinstance(v, tuple) else v for k, v in config.items()},
         "data": run.data,
-        "remarks": {k: pairs.remark for k, pairs in run.splits.items() if pairs.remark},
+        "remarks": {name: pairs.remark for name, pairs in run.splits.items() if pairs.remark},
         "classes": list(run.classes),
         "paired": run.splits["train"].text_b is not None,
         "stages": run.stages,
         "scores": scores,
-        "accuracy": {split: s["accuracy"] for split, s in scores[run.options.method].items()},
-        "verdict": verdict(each(said, models, run.classes, run.splits), run.splits),
+        "accuracy": {split: figures["accuracy"] for split, figures in scores[method].items()},
     }
+    if getattr(run, "_removed", None):
+        metrics["removed"] = run._removed
+    if getattr(run, "_ranking", None):
+        metrics["ranking"] = run._ranking
+
+    training = run.splits["train"]
+    seen = {name: _trained_on(run.splits[name], training, run.options.repair) for name in final}
+    predictions = each(said, models, run.classes, run.splits)
+    metrics["verdict"] = _verdict(predictions, run.splits, "naive", seen, metrics)
+
     logits = run.logits | {"final": final}
-    return Result(metrics, logits, run.reference, run.partitions, None, (model, run.tokenizer))
+    loaded = (model, run.tokenizer)
+    return Result(metrics, logits, run.reference, run.partitions, None, loaded, training)
+
+
+def _final_logits(run: Run, model: Model) -> dict[str, Tensor]:
+    """{split: the model's logits}. The last stage has them, unless the method changed its model."""
+    last_stage = run.logits.get(run.stages[-1]["id"]) if run.stages else None
+    first_rows = torch.arange(min(len(run.splits["dev"]), 16))
+    sample = predict(model, run.tokens["dev"], first_rows, batch_size=4)
+    if last_stage and torch.allclose(sample, last_stage["dev"][first_rows], atol=1e-3):
+        return last_stage
+    return {name: run.outputs("final", model, name) for name in run.splits if name != "train"}
 
 
 def write_run(result: Result, run: Run, model: Model, folder: Path) -> None:
     """Fill the run folder. metrics.json comes last, and marks the run as finished."""
-    pairs, reference = run.splits["train"], result.reference
-    envs = {n: membership.argmax(1) for n, membership in result.partitions.items()}
-    flat = {f"{stage}/{k}": v for stage, splits in result.logits.items() for k, v in splits.items()}
-    _write_tensors(folder / "logits.safetensors", flat)
-    _write_tensors(folder / "reference.safetensors", {"logits": reference})
+    logits = {}
+    for stage, by_split in result.logits.items():
+        for split, values in by_split.items():
+            logits[f"{stage}/{split}"] = values
+    _write_tensors(folder / "logits.safetensors", logits)
+    _write_tensors(folder / "reference.safetensors", {"logits": result.reference})
     _write_tensors(folder / "partitions.safetensors", result.partitions)
 
-    columns: dict[str, Any] = {"id": pairs.extra.get("id"), "text_a": pairs.text_a}
-    columns |= {"text_b": pairs.text_b, "label": pairs.labels}
-    columns |= {f"environment_of_{n}": env.tolist() for n, env in envs.items()}
+    environments = {n: membership.argmax(1) for n, membership in result.partitions.items()}
+    _write_training_rows(run, environments, result.reference, folder / "rows.csv")
+    if environments:
+        _write_environments(run, environments, result.reference, folder)
+    _write_losses(run, folder)
+    plots.save(plots.stages(result.metrics["stages"]), folder / "stages.png")
+    plots.save(plots.comparison(result.metrics["scores"]), folder / "accuracy.png")
+
+    _write_model(run, model, folder / "model")
+    if "moved threshold" in result.metrics["scores"]:
+        _write_model(run, _naive_model(run, folder), folder / "naive")
+
+    kept = [*folder.glob("*.safetensors"), *folder.glob("model/*"), *folder.glob("naive/*")]
+    result.metrics["files"] = {
+        path.relative_to(folder).as_posix(): file_digest(path) for path in sorted(kept)
+    }
+    write_json(folder / "metrics.json", result.metrics)
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+
+
+def _write_training_rows(
+    run: Run, environments: dict[int, Tensor], reference: Tensor, path: Path
+) -> None:
+    pairs = run.splits["train"]
+    columns = _columns_of(pairs)
+    for n, environment in environments.items():
+        columns[f"environment_of_{n}"] = environment.tolist()
     if len(reference):
         confidence = reference.softmax(1).gather(1, run.labels[:, None])[:, 0]
         columns["reference_prediction"] = [run.classes[k] for k in reference.argmax(1).tolist()]
         columns["reference_confidence"] = confidence.double().round(decimals=4).tolist()
-    columns = {name: column for name, column in columns.items() if column}
-    write_csv(folder / "rows.csv", list(columns), zip(*columns.values(), strict=True))
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
-    plots.save(plots.stages(result.metrics["stages"]), folder / "stages.png")
-    plots.save(plots.comparison(result.metrics["scores"]), folder / "accuracy.png")
-    if envs:
-        names = [] if run.borrowed else environment_names(run.options, pairs)
-        write_text(folder / "environments.md", report(pairs, envs, reference, run.labels, names))
-        plots.save(pictures.environments(pairs, list(envs.values())), folder / "environments.png")
-    losses = [(name, *step) for name, steps in run.losses.items() for step in steps.items()]
-    write_csv(folder / "losses.csv", ["stage", "step", "loss"], losses)
-    plots.save(plots.losses(run.losses), folder / "losses.png")
-    _write_model(run, model, folder / "model")
-    if "moved threshold" in result.metrics["scores"]:
-        _write_model(run, _naive_model(run, folder), folder / "naive")
-    kept = [*folder.glob("*.safetensors"), *folder.glob("model/*"), *folder.glob("naive/*")]
-    result.metrics["files"] = {
-        p.relative_to(folder).as_posix(): file_digest(p) for p in sorted(kept)
+
+def _columns_of(pairs: Pairs) -> dict[str, list[Any]]:
+    """The columns with which a file of rows begins: those of these four that the rows have."""
+    columns = {
+        "id": pairs.extra.get("id"),
+        "text_a": pairs.text_a,
+        "text_b": pairs.text_b,
+        "label": pairs.labels if any(pairs.labels) else None,
     }
-    write_json(folder / "metrics.json", result.metrics)
-    shutil.rmtree(folder / "cache", ignore_errors=True)
+    return {name: column for name, column in columns.items() if column}
+
+
+def _write_environments(
+    run: Run, environments: dict[int, Tensor], reference: Tensor, folder: Path
+) -> None:
+    pairs = run.splits["train"]
+    names = [] if run.borrowed else environment_names(run.options, pairs)
+    description = report(pairs, environments, reference, run.labels, names)
+    write_text(folder / "environments.md", description)
+    picture = pictures.environments(pairs, list(environments.values()))
+    plots.save(picture, folder / "environments.png")
+
+
+def _write_losses(run: Run, folder: Path) -> None:
+    rows = []
+    for stage, losses in run.losses.items():
+        rows += [(stage, step, loss) for step, loss in losses.items()]
+    write_csv(folder / "losses.csv", ["stage", "step", "loss"], rows)
+    plots.save(plots.losses(run.losses), folder / "losses.png")
 
 
 def _naive_model(run: Run, folder: Path) -> Model:
@@ -212,11 +307,7 @@ def _write_model(run: Run, model: Model, folder: Path) -> None:
         return
     partial = folder.with_name(f".{folder.name}.partial")
     try:
-        tokenizer, o = copy.copy(run.tokenizer), run.options
-        # So that `truncation=True` cuts as training did, or as the repaired model did before.
-        limit = min(getattr(tokenizer, "model_max_length", 10**9), most_tokens(o.model))
-        tokenizer.model_max_length = limit if o.repair and limit < 10**9 else o.max_length
-        save_classifier(model, tokenizer, run.exported_classes, partial)
+        save_classifier(model, _exported_tokenizer(run), run.exported_classes, partial)
         for path in partial.iterdir():
             shutil.copymode(partial / "config.json", path)  # safetensors leaves its file private
             with path.open("r+b") as file:
@@ -232,6 +323,18 @@ def _write_model(run: Run, model: Model, folder: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _exported_tokenizer(run: Run) -> Any:
+    """A copy whose `truncation=True` cuts as training did, or as a repaired model did before."""
+    unlimited = 10**9
+    tokenizer = copy.copy(run.tokenizer)
+    limit = min(getattr(tokenizer, "model_max_length", unlimited), most_tokens(run.options.model))
+    if run.options.repair and limit < unlimited:
+        tokenizer.model_max_length = limit
+    else:
+        tokenizer.model_max_length = run.options.max_length
+    return tokenizer
+
+
 def open_run(folder: str | Path) -> Result:
     """A finished run, from its folder."""
     folder = Path(folder)
@@ -241,6 +344,7 @@ def open_run(folder: str | Path) -> Result:
         stage, split = key.split("/", 1)
         logits.setdefault(stage, {})[split] = value
     reference = read_tensors(folder / "reference.safetensors")["logits"]
-    found = read_partitions(folder)
-    partitions = {n: found[n] for n in (*metrics["config"]["envs"], *found) if n in found}
+    stored = read_partitions(folder)
+    in_order_of_rounds = {n: stored[n] for n in metrics["config"]["envs"] if n in stored}
+    partitions = in_order_of_rounds | stored
     return Result(metrics, logits, reference, partitions, folder)

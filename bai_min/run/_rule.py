@@ -1,0 +1,85 @@
+"""The rule that turns what was measured into advice. It computes no figure and writes no word."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ._evidence import _Evidence, _Measure
+
+
+class _Advice(Enum):
+    NONE = auto()  # there are too few rows to judge by
+    NEITHER = auto()  # no model beats a constant answer
+    USABLE = auto()  # the only model does
+    NEW = auto()
+    DEPENDS = auto()  # the new model gains in one place and loses in another
+    OLD = auto()
+
+
+class _Finding(Enum):
+    """What one measure says of the new model. The values are shown in the verdict's table."""
+
+    GAIN = "gain"
+    LOSS = "loss"
+    NOT_SURE = "not sure"
+    TOO_FEW_ROWS = "too few rows"
+    CONSTANT_MAY_MATCH = "a constant may match it"
+    THRESHOLD_MAY_MATCH = "a threshold may match it"
+
+
+@dataclass
+class _Decision:
+    advice: _Advice
+    findings: dict[str, _Finding]  # for each measure, by its name
+    gone: list[str]  # the shortcuts that were removed with success
+
+
+def _decide(evidence: _Evidence) -> _Decision:
+    """Advise the new model only for a sure gain, or for a shortcut that is surely gone."""
+    findings = {measure.name: _finding(measure, evidence) for measure in evidence.measures}
+    gone = [name for name in evidence.removed if _is_gone(name, evidence)]
+    better = _Finding.GAIN in findings.values() or bool(gone)
+    worse = _Finding.LOSS in findings.values()
+
+    if not any(split.enough_rows for split in evidence.splits):
+        advice = _Advice.NONE
+    elif not any(evidence.useful_on.values()):
+        advice = _Advice.NEITHER
+    elif evidence.old is None:
+        advice = _Advice.USABLE
+    elif better and worse:
+        advice = _Advice.DEPENDS
+    elif better:
+        advice = _Advice.NEW
+    else:
+        advice = _Advice.OLD
+    return _Decision(advice, findings, gone)
+
+
+def _finding(measure: _Measure, evidence: _Evidence) -> _Finding:
+    """A gain must pass every test. A loss needs only its own interval, as that is the safe side."""
+    old = evidence.old or "majority"
+    if measure.changes[old].high < 0:
+        return _Finding.LOSS
+    if not measure.enough_rows:
+        return _Finding.TOO_FEW_ROWS
+    if measure.strict_changes[old].low <= 0:
+        return _Finding.NOT_SURE
+    if measure.split.name not in evidence.useful_on[evidence.new]:
+        return _Finding.CONSTANT_MAY_MATCH
+    if any(change.low <= 0 for change in measure.strict_changes.values()):
+        return _Finding.THRESHOLD_MAY_MATCH
+    return _Finding.GAIN
+
+
+def _is_gone(shortcut: str, evidence: _Evidence) -> bool:
+    """Whether a removal surely lowered its measure, by half or more, and did no harm of its own."""
+    before = evidence.removed[shortcut]["before"]
+    after = evidence.removed[shortcut]["after"]
+    if not (before["rows"] and after["rows"]):
+        return False
+    return (
+        after["high"] < before["low"]
+        and after["rate"] <= before["rate"] / 2
+        and not evidence.ranking.get(shortcut, {}).get("worse")
+        and bool(evidence.useful_on[evidence.new])  # a constant answer takes no shortcut either
+    )
