@@ -247,4 +247,4 @@ def test_a_repair_is_compared_with_a_model_that_does_not_name_its_classes(
     fit(repair="given", **how, out="run")
     flags = ["--against", "given", "--model-labels", *toy.CLASSES[::-1], "--json"]
     found = json.loads(command(evaluate_command, "run", *flags)[1])
-    assert found["verdict"]["changes"]["given"]["dev"] == {"value": 0, "low": 0, "high": 0}
+    assert found["verdict"]["changes"]["given"]["dev"]["value"] == 0

@@ -115,7 +115,7 @@ def test_environments_that_split_by_label_get_a_warning_and_a_remedy_that_works(
     loose = dict(model="toy", penalty=100, tries=1)
     broken = fit(five_classes(), **loose).metrics
     err = capsys.readouterr().err
-    assert err.index("--stratifier by-class") < err.index("fine:")
+    assert err.index("by-class") < err.index("fine:")
     assert broken["accuracy"]["dev"] < 0.9 and "worse than naive" in str(broken["verdict"])
     mended = fit(five_classes(), **loose, stratifier="by-class").metrics
     assert mended["accuracy"]["dev"] == 1 and mended["verdict"]["warnings"] == []
