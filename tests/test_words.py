@@ -20,7 +20,8 @@ from bai_min.shortcuts.overlap import overlap, words
         ("我的iPhone12很好。", "我 的 iphone12 很 好"),
         ("猫がすき、ネコ", "猫 が す き ネ コ"),
         ("ดีมาก", "ดี ม า ก"),
-        ("love ❤\ufe0f it", "love it"),
+        ("love ❤\ufe0f it", "love ❤ it"),
+        ("ok👍🏽🐦🐦 🇮🇳🇮🇶 → €5", "ok 👍🏽 🐦 🐦 🇮🇳 🇮🇶 5"),
     ],
 )
 def test_words(text, expected):

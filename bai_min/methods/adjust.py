@@ -1,12 +1,21 @@
-"""Eq. 2 for confounders that have a name: train on rows in which they say nothing of the label.
+"""Eq. 2 for shortcuts that have a name: train on rows in which they say nothing of the label.
 
-A model that is fitted to the data learns P(Y | X, c), which is what the text says times what the
-shortcut c says. Given log P(Y | c) for free, as an offset, it is left to learn the first alone.
+A shortcut s is removed in one of two ways.
+
+    Weigh the rows.  A model that is fitted to the data learns P(Y | X, s), which is what the text
+                     says times what s says. Given log P(Y | s) for free, as an offset to its
+                     logits, it is left to learn the first alone. This is for overlap, length,
+                     group, text-a and text-b, and it needs some rows that contradict s.
+    Make the rows.   An intervention changes the text itself, so no such rows need exist. This is
+                     for word:, words: and order.
+
 Shapes: D training rows, K classes. docs/adjust.md has the figures and the limits.
 """
 
 import math
+import random
 import zlib
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -17,35 +26,98 @@ from ..irm import Model
 from ..output.messages import note
 from ..run import Run
 from ..shortcuts import named
+from ..shortcuts._interventions import _intervention, _is_intervention, _pairs_of, _texts_of
+from ..shortcuts._order import _Order
+from ..shortcuts._terms import _Terms, _terms_of
 from ..train import Loss, naive, train
+from ._made_rows import _pool, _with_made_rows
+from ._removal_checks import _failure_rate, _ranking, _terms_in
 
 _WORD_RATE = 0.25  # the least share of rows to get a word: a rare one would go unnoticed
 
 
 def adjust(run: Run) -> Model:
-    o, pairs, names = run.options, run.splits["train"], shortcuts_of(run)
+    """Train a model that has no use for the shortcuts in --shortcut, and check that it has none."""
+    names = shortcuts_of(run)
     note(f"Removing {', '.join(names)}.")
-    naive(run)  # to be judged against
+    interventions = [name for name in names if _is_intervention(name)]
 
-    # A word can be set, which needs no exception to its rule among the training rows.
-    for name in filter(named.word_of, names):
-        pairs = randomised(name, pairs, o.strength, o.seed)
-    inputs = run.tokens | {"train": Tokens(pairs, run.tokenizer, o.max_length)}
+    model = naive(run)  # to be judged against
+    before = {name: _failure_rate(run, name, model) for name in interventions}
+    del model  # it would fill memory while the next one trains
 
-    # The others can only be seen, so we take from each row what they say: log P(Y | c).
-    bias = torch.zeros(len(pairs), len(run.classes))
-    if seen := [name for name in names if not named.word_of(name)]:
-        bias = o.strength * named.propensity(seen, pairs, run.labels, len(run.classes))
-    present = run.labels.bincount(minlength=len(run.classes)) > 0  # an absent class must stay so
-    bias = torch.where(present, bias, bias[:, present].mean(1, keepdim=True))
+    model = _train_without(run, names)
+    after = {name: _failure_rate(run, name, model) for name in interventions}
+    run._removed = {name: {"before": before[name], "after": after[name]} for name in interventions}
+    rankings = {name: _ranking(run, name) for name in interventions}
+    run._ranking = {name: ranking for name, ranking in rankings.items() if ranking}
+    return model
 
-    # With few steps, part of that goes by drawing rare rows (and short ones, which cost less).
-    # The offset is what c still says about the label among the rows that are drawn.
-    wanted = (-bias).softmax(1) / (crowding(seen, pairs) * inputs["train"].lengths)[:, None]
-    visits = capped(wanted, run.labels, run.steps * o.batch_size, o.epochs)
-    rows = draw(run, visits, run.steps * o.batch_size)
-    loss = offset_loss((bias + visits.log()).to(run.device))
+
+def _train_without(run: Run, names: list[str]) -> Model:
+    options = run.options
+    observed = [name for name in names if not _is_intervention(name)]
+
+    # 1. Set each word and each term at random, so that it says nothing of the label.
+    pairs = _with_random_words(run, names)
+    tokens = Tokens(pairs, run.tokenizer, options.max_length)
+
+    # 2. Eq. 2 for the shortcuts that we can only observe: their log P(Y | s) becomes an offset.
+    bias = _log_propensity(run, observed, pairs)
+    # Drawing a row more often does part of that work. The offset is what s still says afterwards.
+    visits = _visits(run, bias, crowding(observed, pairs), tokens.lengths)
+    rows = draw(run, visits, run.steps * options.batch_size)
+    offset = bias + visits.log()
+    loss = offset_loss(offset.to(run.device))
+
+    # 3. Add the rows that the data lacks: one context with several terms, or in several orders.
+    for name in names:
+        if name == "order" or name.startswith("words:"):
+            intervention = _intervention(name, pairs, run.classes, _terms_in(run, name))
+            loss = _with_made_rows(loss, run, intervention, pairs)
+
+    inputs = run.tokens | {"train": tokens}
     return train(run, "adjust", run.new_model(), loss, inputs=inputs, rows=rows, epochs=1)
+
+
+# Setting words at random
+
+
+def _with_random_words(run: Run, names: list[str]) -> Pairs:
+    """The training rows after do(word) and do(term). They keep their labels."""
+    options = run.options
+    pairs = run.splits["train"]
+    for name in names:
+        if named.word_of(name):
+            pairs = randomised(name, pairs, options.strength, options.seed)
+        elif name.startswith("words:"):
+            terms = _Terms(_terms_in(run, name) or _terms_of(name))
+            pairs = _with_random_terms(terms, pairs, options.strength, options.seed)
+    return pairs
+
+
+def randomised(name: str, pairs: Pairs, strength: float, seed: int) -> Pairs:
+    """do(word): a coin says which rows have it. Below full strength, some are left as they were."""
+    had_word = named.strata(name, pairs).bool()
+    rate = had_word.float().mean().clamp(min=_WORD_RATE)
+    generator = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
+    word_coin, strength_coin = torch.rand(2, len(pairs), generator=generator)
+    gets_word = torch.where(strength_coin < strength, word_coin < rate, had_word)
+    return named.set_word(name, pairs, gets_word.tolist(), seed)
+
+
+def _with_random_terms(terms: _Terms, pairs: Pairs, strength: float, seed: int) -> Pairs:
+    """do(term): where a row has one, it gets any. Below full strength, some keep their own."""
+    rng = random.Random(seed)
+    rows = []
+    for i in range(len(pairs)):
+        texts = _texts_of(pairs, i)
+        rows.append(terms.shuffled(texts, rng) if rng.random() < strength else texts)
+    changed = _pairs_of(rows, pairs.labels)
+    return replace(pairs, text_a=changed.text_a, text_b=changed.text_b)
+
+
+# Weighing the rows
 
 
 def offset_loss(offset: Tensor) -> Loss:
@@ -57,74 +129,116 @@ def offset_loss(offset: Tensor) -> Loss:
     return loss
 
 
-def randomised(name: str, pairs: Pairs, strength: float, seed: int) -> Pairs:
-    """do(word): a coin says which rows have it. Below full strength, some are left as they were."""
-    generator = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
-    had, (coin, chosen) = named.strata(name, pairs), torch.rand(2, len(pairs), generator=generator)
-    present = torch.where(chosen < strength, coin < had.float().mean().clamp(min=_WORD_RATE), had)
-    return named.set_word(name, pairs, present.bool().tolist(), seed)
+def _log_propensity(run: Run, names: list[str], pairs: Pairs) -> Tensor:
+    """(D, K): --strength times log P(Y | s), where s is all of these shortcuts."""
+    num_classes = len(run.classes)
+    if not names:
+        return torch.zeros(len(pairs), num_classes)
+    bias = run.options.strength * named.propensity(names, pairs, run.labels, num_classes)
+    # If the offset ruled out a class that has no rows, the model would not learn to do so itself.
+    has_rows = run.labels.bincount(minlength=num_classes) > 0
+    neutral = bias[:, has_rows].mean(dim=1, keepdim=True)
+    return torch.where(has_rows, bias, neutral)
+
+
+def _visits(run: Run, bias: Tensor, crowded: Tensor, lengths: Tensor) -> Tensor:
+    """(D, K): how often to train on each row, for each label that it might have had.
+
+    A short run cannot visit every row, so it should spend its steps where they teach most.
+    """
+    surprise = (-bias).softmax(dim=1)  # high for a label that the shortcut does not expect
+    cost = crowded * lengths  # a row of a large stratum is one of many, and a long row is slow
+    total = run.steps * run.options.batch_size
+    return capped(surprise / cost[:, None], run.labels, total, most=run.options.epochs)
 
 
 def crowding(names: list[str], pairs: Pairs) -> Tensor:
-    """(D,): how many rows share each row's stratum. Dividing by it gives each the same time."""
-    rows = torch.ones(len(pairs))
-    for name in set(names) & set(named.STRATA):
-        stratum = named.strata(name, pairs)
-        rows *= stratum.bincount()[stratum] / len(pairs)
-    return rows
+    """(D,): the share of the rows that are in each row's stratum, multiplied over the shortcuts."""
+    share = torch.ones(len(pairs))
+    for name in named.STRATA:
+        if name in names:
+            stratum = named.strata(name, pairs)
+            share *= stratum.bincount()[stratum] / len(pairs)
+    return share
 
 
 def capped(wanted: Tensor, labels: Tensor, total: int, most: float) -> Tensor:
-    """How often to visit each row, by the label that it might have had (D, K).
+    """`wanted` (D, K) times a factor, so that the rows get `total` visits under their own labels.
 
-    In proportion to `wanted` and `total` in all, but none more than `most` times, or it would be
-    learnt by heart. With enough steps for every row, that is plain training.
+    No row gets more than `most`, or it would be learnt by heart. With enough steps, every row
+    reaches that limit, and this is plain training.
     """
-    most, own = max(most, total / len(labels)), wanted.gather(1, labels[:, None])
-    low, high = 0.0, 80.0
-    for _ in range(40):  # bisect on the logarithm of the factor
+    most = max(most, total / len(labels))
+    wanted_of_own_label = wanted.gather(1, labels[:, None])
+    low, high = -20.0, 60.0  # bounds on the logarithm of the factor
+    for _ in range(40):  # bisection
         middle = (low + high) / 2
-        enough = (own * math.exp(middle - 20)).clamp(max=most).sum() >= total
-        low, high = (low, middle) if enough else (middle, high)
-    return (wanted * math.exp(high - 20)).clamp(min=1e-20, max=most)
+        visits = (wanted_of_own_label * math.exp(middle)).clamp(max=most)
+        if visits.sum() >= total:
+            high = middle
+        else:
+            low = middle
+    return (wanted * math.exp(high)).clamp(min=1e-20, max=most)
+
+
+def draw(run: Run, weights: Tensor, count: int) -> Tensor:
+    """Training rows in a random order, each about as often as weights (D, K) says of its label.
+
+    Lay the rows end to end, each as long as its weight, and take the row at each of `count` evenly
+    spaced points. Unlike independent draws, that never repeats a row more often than it must.
+    """
+    generator = torch.Generator().manual_seed(run.options.seed)
+    order = torch.randperm(len(weights), generator=generator)
+    ends = weights[order, run.labels[order]].double().cumsum(dim=0)
+    points = (torch.arange(count).double() + 0.5) * ends[-1] / count
+    rows = order[torch.searchsorted(ends, points)]
+    return rows[torch.randperm(count, generator=generator)]
+
+
+# The names in --shortcut
 
 
 def shortcuts_of(run: Run) -> list[str]:
     """The names in --shortcut, with the audit's findings in place of auto."""
-    pairs, names = run.splits["train"], dict.fromkeys(run.options.shortcut)
-    if "auto" in names:
-        votes = {
-            name: named.propensity([name], pairs, run.labels, len(run.classes))
-            for name in named.OF_PAIRS
-        }
-        names |= {name: None for name in votes if named.is_found(votes[name], run.labels)}
-        del names["auto"]
+    names = [name for name in run.options.shortcut if name != "auto"]
+    if "auto" in run.options.shortcut:
+        for name in named.OF_PAIRS:
+            log_p = named.propensity([name], run.splits["train"], run.labels, len(run.classes))
+            if named.is_found(log_p, run.labels):
+                names.append(name)
     if not names:
         raise InputError(
             f"None of {', '.join(named.OF_PAIRS)} says enough about these labels to be removed. "
             "Name a word or a group with --shortcut: python -m bai_min.audit lists them."
         )
-    return list(names)
+    return list(dict.fromkeys(names))
 
 
 def check_shortcuts(run: Run) -> None:
-    for name in run.options.shortcut:
+    """Refuse, before any training, a shortcut that cannot be removed from these rows."""
+    names = run.options.shortcut
+    pairs = run.splits["train"]
+    if "auto" in names and pairs.text_b is None:
+        raise InputError(
+            'In single texts no count can tell a shortcut such as "bird" from a true cue such '
+            'as "awful", so --shortcut auto cannot choose. See python -m bai_min.audit, then '
+            "give --shortcut word:WORD, words:A,B,C, or --group COLUMN --shortcut group."
+        )
+    for name in names:
         if name != "auto":
-            named.check_shortcut(name, run.splits["train"])
-        elif run.splits["train"].text_b is None:
-            raise InputError(
-                'In single texts no count can tell a shortcut such as "bird" from a true cue such '
-                'as "awful", so --shortcut auto cannot choose. See python -m bai_min.audit, then '
-                "give --shortcut word:WORD, or --group COLUMN --shortcut group."
-            )
-    if "auto" in run.options.shortcut or not run.options.shortcut:
-        shortcuts_of(run)
+            named.check_shortcut(name, pairs)
+    if "order" in names:
+        _check_order(run)
+    if "auto" in names or not names:
+        shortcuts_of(run)  # refuses if it finds none
 
 
-def draw(run: Run, weights: Tensor, count: int) -> Tensor:
-    """Training rows in a random order, each about as often as weights (D, K) says of its label."""
-    generator = torch.Generator().manual_seed(run.options.seed)
-    order = torch.randperm(len(weights), generator=generator)
-    ends = weights[order, run.labels[order]].double().cumsum(0)
-    rows = order[torch.searchsorted(ends, (torch.arange(count).double() + 0.5) * ends[-1] / count)]
-    return rows[torch.randperm(count, generator=generator)]
+def _check_order(run: Run) -> None:
+    pairs = _with_random_words(run, list(run.options.shortcut))
+    order = _Order(pairs, run.classes)
+    if len(_pool(order, pairs)) == 0:
+        raise InputError(
+            f"--shortcut order needs rows with the label {order.label!r} whose texts share two "
+            f"uncommon words that are not adjacent. {pairs.source} has none. Give more rows."
+        )
+    note(f"order: exchanging two words in one text takes away the label {order.label!r}.")

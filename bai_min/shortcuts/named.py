@@ -1,68 +1,117 @@
-"""Shortcuts that have a name, and what each of them says about the label: P(Y | c).
+"""Shortcuts that have a name, and what each of them says about the label: P(Y | s).
 
-    word:W  word-a:W  word-b:W   a word or two adjacent ones, in a single text or in one of a pair
-    overlap  length  group       a few strata
+    overlap  length  group       a few strata, such as "between 60% and 80% of the words repeat"
     text-a  text-b               whatever the words of one text of a pair say
+    word:W  word-a:W  word-b:W   a word or two adjacent ones, in a single text or in one of a pair
+
+`words:A,B,C` and `order` are names too. The rows say little of those, so we change the text to
+learn about them: see _interventions.py.
 
 Shapes: D rows, K classes.
 """
 
 import random
-import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import InputError, Pairs
-from .overlap import cut_at_words, overlaps, words
+from ._bag_of_words import _FOLDS, _bag_of_words
+from ._edits import _delete, _insert, _space_of
+from ._terms import _terms_of
+from .overlap import _has_phrase, cut_at_words, overlaps, words
 
 OF_PAIRS = ("overlap", "length", "text-a", "text-b")  # none of these should decide a pair's label
 STRATA = ("overlap", "length", "group")
 ENOUGH = 0.01  # the share of the label's entropy that a shortcut must explain, to be worth a name
-_FOLDS = 5
+_COLUMN_OF = {"word": "text_a", "word-a": "text_a", "word-b": "text_b"}
+
+
+# Names
 
 
 def word_of(name: str) -> tuple[str, str] | None:
     """For a word's name, the column of Pairs that it is in, and the word. Otherwise None."""
     kind, _, word = name.partition(":")
-    column = {"word": "text_a", "word-a": "text_a", "word-b": "text_b"}.get(kind)
-    return (column, " ".join(words(word))) if column else None
+    if kind not in _COLUMN_OF:
+        return None
+    return _COLUMN_OF[kind], " ".join(words(word))
 
 
 def check_shortcut(name: str, pairs: Pairs) -> None:
     """Refuse a name that means nothing for these rows."""
-    usual = [*OF_PAIRS, "word-a:W", "word-b:W"] if pairs.text_b else ["length", "word:W"]
+    _check_name(name, pairs)
+    if name.startswith("words:"):
+        _terms_of(name)
+    elif word_of(name) and not strata(name, pairs).any():
+        raise InputError(
+            f"No row of {pairs.source} has {name}. The audit lists the words it has. "
+            "For terms that should be interchangeable, and need not occur, give words:A,B,C."
+        )
+
+
+def _check_name(name: str, pairs: Pairs) -> None:
+    """Refuse a name of the wrong form. A word that no row has is let through."""
     if name == "group":
         if "group" not in pairs.extra:
             raise InputError(f"--shortcut group needs --group COLUMN, a column of {pairs.source}.")
-    elif re.sub(":.*", ":W", name) not in usual:
+        return
+
+    if pairs.text_b:
+        rows = "pairs"
+        forms = [*OF_PAIRS, "order", "word-a:W", "word-b:W", "words:A,B,C"]
+    else:
+        rows = "single texts"
+        forms = ["length", "word:W", "words:A,B,C"]
+    if name.partition(":")[:2] not in [form.partition(":")[:2] for form in forms]:
         raise InputError(
-            f"--shortcut cannot be {name!r} for {'pairs' if pairs.text_b else 'single texts'}. "
-            f"Expected {', '.join(usual)}, group or auto."
+            f"--shortcut cannot be {name!r} for {rows}. Expected {', '.join(forms)}, group or auto."
         )
-    elif word_of(name) and not strata(name, pairs).any():
-        raise InputError(f"No row of {pairs.source} has {name}. The audit lists the words it has.")
+    if word_of(name):
+        _check_word(name)
+
+
+def _check_word(name: str) -> None:
+    """Refuse a word that would be taken for another, as "C++" would for "c"."""
+    kind, _, given = name.partition(":")
+    pieces = cut_at_words(given.strip())
+    if len(pieces) == 1:
+        raise InputError(f"--shortcut {name} names no word. Give letters, digits or an emoji.")
+    has_sign_at_an_end = bool(pieces[0] or pieces[-1])
+    has_sign_inside = any(
+        gap.strip(" '’-.") for gap in pieces[2:-1:2]
+    )  # "don't" is as good as meant
+    if has_sign_at_an_end or has_sign_inside:
+        word = " ".join(words(given))
+        raise InputError(
+            f"--shortcut {name} would mean {word!r}, because a word has no punctuation. If you "
+            f"want that, give '{kind}:{word}'. The terms of words:A,B,C may have any characters."
+        )
+
+
+# What a shortcut says about the label
 
 
 def strata(name: str, pairs: Pairs, train: Pairs | None = None) -> Tensor:
     """Each row's stratum (D,), for any name but a text's. They are numbered as for `train`."""
     train = train or pairs
-    if word := word_of(name):
-        texts = getattr(pairs, word[0])
-        return torch.tensor([f" {word[1]} " in f" {' '.join(words(t))} " for t in texts]).long()
+    column_and_word = word_of(name)
+    if column_and_word:  # 1 where the row has it
+        column, word = column_and_word
+        has_word = [_has_phrase(words(text), word.split()) for text in getattr(pairs, column)]
+        return torch.tensor(has_word).long()
     if name == "overlap":  # Figure 1's five bins, and a sixth for every word repeated
         return (5 * overlaps(pairs) + 1e-4).long()
     if name == "length":  # fifths of the training rows
-        known = _lengths(train).sort().values
-        edges = known[torch.arange(1, 5) * len(known) // 5]
+        lengths = _lengths(train).sort().values
+        edges = lengths[torch.arange(1, 5) * len(lengths) // 5]
         return torch.bucketize(_lengths(pairs), edges, right=True)
-    groups = {group: c for c, group in enumerate(sorted(set(train.extra["group"])))}
-    return torch.tensor([groups.get(group, len(groups)) for group in pairs.extra["group"]])
+    number_of = {group: i for i, group in enumerate(sorted(set(train.extra["group"])))}
+    unseen = len(number_of)
+    return torch.tensor([number_of.get(group, unseen) for group in pairs.extra["group"]])
 
 
 def _lengths(pairs: Pairs) -> Tensor:
@@ -71,90 +120,74 @@ def _lengths(pairs: Pairs) -> Tensor:
 
 
 def propensity(names: Sequence[str], pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
-    """log P(Y | c), (D, K), where c is all of these shortcuts together.
+    """log P(Y | s), (D, K), where s is all of these shortcuts together.
 
-    Each one votes from other rows than the one that it is asked about, or a text's rare words
-    would give its label away. A regression then weighs the votes, so that none counts twice.
+    Each shortcut casts a `vote`. Two shortcuts may say the same thing, and must not count twice,
+    so a logistic regression learns one weight for each shortcut and one bias for each class.
     """
-    votes = torch.stack([vote(name, pairs, labels, classes) for name in names], 2)
-    weight, bias = torch.ones(len(names)) / len(names), torch.zeros(classes)
+    votes = torch.stack([vote(name, pairs, labels, classes) for name in names], dim=2)
+    weight = (torch.ones(len(names)) / len(names)).requires_grad_()
+    bias = torch.zeros(classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=50, line_search_fn="strong_wolfe")
 
     def logits() -> Tensor:
-        return votes @ weight.abs() + bias
+        return votes @ weight.abs() + bias  # no vote may count against itself
 
-    def loss() -> Tensor:
+    def closure() -> Tensor:
         optimizer.zero_grad()
-        (value := F.cross_entropy(logits(), labels) + 1e-6 * bias @ bias).backward()
-        return value
+        # The small penalty keeps the bias finite for a class that has no rows.
+        loss = F.cross_entropy(logits(), labels) + 1e-6 * bias @ bias
+        loss.backward()
+        return loss
 
-    learnt = [weight.requires_grad_(), bias.requires_grad_()]
-    optimizer = torch.optim.LBFGS(learnt, max_iter=50, line_search_fn="strong_wolfe")
-    optimizer.step(loss)
-    return logits().detach().log_softmax(1)
+    optimizer.step(closure)
+    return logits().detach().log_softmax(dim=1)
 
 
 def vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
-    """log P(Y | c) − log P(Y), (D, K), for one shortcut. A text's is not yet calibrated."""
-    hot = F.one_hot(labels, classes).float()
-    prior = (hot.sum(0) + 1) / (len(hot) + classes)
-    if name in ("text-a", "text-b"):
-        return _bag_of_words(pairs.text_a if name == "text-a" else pairs.text_b or [], hot, prior)
-    stratum = strata(name, pairs)
-    counts = torch.zeros(int(stratum.max()) + 1, classes).index_add(0, stratum, hot)
-    fold = torch.randperm(len(hot), generator=torch.Generator().manual_seed(0)) % _FOLDS
-    cell = stratum * _FOLDS + fold
-    own = torch.zeros(len(counts) * _FOLDS, classes).index_add(0, cell, hot)
-    others = counts[stratum] - own[cell] + classes * prior  # a few rows more, shaped like P(Y)
-    return (others / others.sum(1, keepdim=True) / prior).log()
+    """log P(Y | s) − log P(Y), (D, K), for one shortcut. A text's is not yet calibrated.
+
+    A row's vote is learnt from other rows. Otherwise a rare word or group would give away the
+    label of the very row that it is asked about.
+    """
+    one_hot = F.one_hot(labels, classes).float()
+    prior = (one_hot.sum(dim=0) + 1) / (len(labels) + classes)  # P(Y)
+    if name == "text-a":
+        return _bag_of_words(pairs.text_a, one_hot, prior)
+    if name == "text-b":
+        return _bag_of_words(pairs.text_b or [], one_hot, prior)
+
+    counts = _counts_in_other_folds(strata(name, pairs), one_hot)
+    counts = counts + classes * prior  # a few imagined rows, so that a small stratum says little
+    given_stratum = counts / counts.sum(dim=1, keepdim=True)  # P(Y | s)
+    return (given_stratum / prior).log()
 
 
-def _bag_of_words(texts: Sequence[str], hot: Tensor, prior: Tensor) -> Tensor:
-    """A linear model of words and word pairs: one for each fold, fitted to the other folds."""
-    ids: dict[object, int] = {}
-    bags = [
-        [ids.setdefault(item, len(ids)) for item in dict.fromkeys([*w, *pairwise(w)])]
-        for w in map(words, texts)
-    ]
-    item = torch.tensor([i for bag in bags for i in bag], dtype=torch.long)
-    row = torch.arange(len(bags)).repeat_interleave(torch.tensor(list(map(len, bags))))
-    keep = item.bincount()[item] >= 3
-    row, (kept, item) = row[keep], item[keep].unique(return_inverse=True)
-    # A text that is repeated, as premises are, stays within one fold.
-    fold = torch.tensor([zlib.crc32(text.encode(errors="replace")) % _FOLDS for text in texts])
-    fitted = (fold[:, None] != torch.arange(_FOLDS))[..., None]  # (D, folds, 1)
-    weight = torch.zeros(len(kept), _FOLDS * len(prior))
-    starts = torch.searchsorted(row, torch.arange(len(bags)))
-    by_item = item.argsort(stable=True)
-    rows, item_starts = row[by_item], torch.searchsorted(item[by_item], torch.arange(len(kept)))
-
-    def votes() -> Tensor:
-        return F.embedding_bag(item, weight, starts, mode="sum").view(len(bags), _FOLDS, -1)
-
-    def loss() -> Tensor:  # with its gradient by hand: autograd would sort the words at each step
-        log_p = (votes() + prior.log()).log_softmax(2)
-        error = ((log_p.exp() - hot[:, None]) * fitted).flatten(1)
-        weight.grad = F.embedding_bag(rows, error, item_starts, mode="sum") + 10 * weight
-        return 5 * weight.square().sum() - (log_p * hot[:, None] * fitted).sum()
-
-    if not len(kept):
-        return torch.zeros_like(hot)
-    optimizer = torch.optim.LBFGS([weight], 1, 50, history_size=8, line_search_fn="strong_wolfe")
-    optimizer.step(loss)
-    return votes()[torch.arange(len(bags)), fold]
+def _counts_in_other_folds(stratum: Tensor, one_hot: Tensor) -> Tensor:
+    """(D, K): how often each label occurs in a row's stratum, outside the row's own fold."""
+    num_rows, num_classes = one_hot.shape
+    fold = torch.randperm(num_rows, generator=torch.Generator().manual_seed(0)) % _FOLDS
+    counts = torch.zeros(int(stratum.max()) + 1, _FOLDS, num_classes)
+    counts.index_put_((stratum, fold), one_hot, accumulate=True)
+    return counts.sum(dim=1)[stratum] - counts[stratum, fold]
 
 
 def explained(log_p: Tensor, labels: Tensor) -> tuple[float, float]:
     """The share of the label's entropy that a `propensity` explains, and the z-score of that."""
     log_prior = (labels.bincount() / len(labels)).log()[labels]
-    gain = log_p[torch.arange(len(labels)), labels] - log_prior
-    error = gain.std().clamp(min=1e-6) / len(gain) ** 0.5
-    return float(gain.mean() / -log_prior.mean()), float(gain.mean() / error)
+    entropy = -log_prior.mean()
+    gain = log_p[torch.arange(len(labels)), labels] - log_prior  # (D,): from knowing the shortcut
+    standard_error = gain.std().clamp(min=1e-6) / len(gain) ** 0.5
+    return float(gain.mean() / entropy), float(gain.mean() / standard_error)
 
 
 def is_found(log_p: Tensor, labels: Tensor) -> bool:
     """Whether a shortcut's `propensity` is both sure and large enough to be named."""
     share, z = explained(log_p, labels)
     return share >= ENOUGH and z >= 3
+
+
+# Setting a word
 
 
 def set_word(
@@ -165,26 +198,19 @@ def set_word(
     It is spelled in the ways of these rows, or of those that it is to be `like`: "Don't".
     """
     column, word = word_of(name) or ("", "")
-    space = "" if words(word.replace(" ", "") * 2) == words(word) * 2 else " "  # as its script has
-    cut = [_without(text, word.split()) for text in getattr(pairs, column)]
-    models = [_without(text, word.split()) for text in getattr(like, column)] if like else cut
-    spellings = [s for _, found in models for s in found] or [word.replace(" ", space)]
-    place, spelling, texts = random.Random(f"{seed} {name}"), random.Random(seed), []
-    for (text, _), wanted in zip(cut, present, strict=True):
-        if wanted:
-            parts = text.split(" ") if space else cut_at_words(text)
-            parts.insert(place.randint(0, len(parts)), spelling.choice(spellings))
-            text = space.join(parts)
+    spellings = _spellings(getattr(like or pairs, column), word)
+    place_rng = random.Random(f"{seed} {name}")
+    spelling_rng = random.Random(seed)
+    texts = []
+    for text, is_wanted in zip(getattr(pairs, column), present, strict=True):
+        text, _ = _delete(text, word.split())
+        if is_wanted:
+            text = _insert(text, word, place_rng, spelling_rng.choice(spellings))
         texts.append(text.strip())
     return replace(pairs, **{column: texts})  # type: ignore[arg-type]
 
 
-def _without(text: str, phrase: list[str]) -> tuple[str, list[str]]:
-    """The text without these adjacent words, and how it spelled them each time."""
-    spelled = []
-    while f" {' '.join(phrase)} " in f" {' '.join(found := words(text))} ":
-        first = next(i for i in range(len(found)) if found[i : i + len(phrase)] == phrase)
-        pieces, start, end = cut_at_words(text), 2 * first + 1, 2 * (first + len(phrase))
-        spelled.append("".join(pieces[start:end]))
-        text = "".join(pieces[:start]) + "".join(pieces[end:]).removeprefix(" ")
-    return text, spelled
+def _spellings(texts: Sequence[str], word: str) -> list[str]:
+    """How the texts spell the word, once for each time. If none has it, the word in lower case."""
+    found = [spelling for text in texts for spelling in _delete(text, word.split())[1]]
+    return found or [word.replace(" ", _space_of(word))]
