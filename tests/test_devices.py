@@ -20,7 +20,7 @@ from torch.testing import assert_close
 
 from bai_min import METHODS, InputError, Options, fit, train
 from bai_min.output import atomic
-from bai_min.run import Run, devices
+from bai_min.run import Run, devices, precision
 from bai_min.run.folder import Store
 
 ROOT = Path(__file__).parents[1]
@@ -156,6 +156,33 @@ def test_more_steps_bring_no_more_waits(there, splits, options):
 
 def test_a_planted_wait_is_counted(there, splits):
     assert there(waits, with_fault, splits, "a wait") > QUICK["steps"]
+
+
+@pytest.mark.parametrize(
+    "version, half", [("2.6.0", None), ("2.10.0", None), ("2.13.0+cpu", torch.float16)]
+)
+def test_apples_gpus_get_float16_only_from_a_torch_that_can_skip_a_step(monkeypatch, version, half):
+    monkeypatch.setattr(torch, "__version__", version)
+    assert precision.half_type("auto", torch.device("mps")) is half
+
+
+def test_an_overflow_is_skipped_even_where_adam_ignores_found_inf(monkeypatch, splits):
+    def weights_after_an_overflow():
+        def loss(model, batch):
+            return train.cross_entropy(model, batch) * (1e9 if batch.step == 1 else 1)
+
+        run = Run(Options(model="toy", precision="float16", steps=4), splits)
+        return train.train(run, "stage", run.new_model(), loss).state_dict()
+
+    def deaf_adam(*args, real=torch._fused_adamw_, **kwargs):
+        real(*args, **kwargs | {"found_inf": None})
+
+    skipped = weights_after_an_overflow()
+    monkeypatch.setattr(torch, "_fused_adamw_", deaf_adam)
+    with pytest.raises(InputError, match="not finite"):  # the fault, if we did not know of it
+        weights_after_an_overflow()
+    monkeypatch.setattr(precision, "_adam_can_skip_a_step", lambda device: False)
+    assert_close(weights_after_an_overflow(), skipped, rtol=0, atol=0)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from .. import stratify
 from ..data import Batch, Pairs, Tokens
 from ..irm import Model, irmv1_loss
 from ..run import Run
+from ..run._editions import _draws_groups_equally, _known_bias_is_balanced
 from ..shortcuts.named import strata
 from ..shortcuts.overlap import overlap_features
 from ..train import cross_entropy, naive, train
@@ -91,10 +92,10 @@ def bias_model(run: Run) -> Tensor:
         logits = _bias_from_few_rows(run)
     elif options.task == "fever":
         logits = _bias_from_the_claim(run)
-    elif options.edition == 1:
-        logits = logistic_regression(overlap_features(pairs), run.labels, len(run.classes))
-    else:
+    elif _known_bias_is_balanced(options):
         logits = overlap_bias(pairs, run.labels, run.classes)
+    else:
+        logits = logistic_regression(overlap_features(pairs), run.labels, len(run.classes))
     return logits.log_softmax(dim=1).to(run.device)
 
 
@@ -358,7 +359,7 @@ def group_dro(run: Run) -> Model:
     group = membership.argmax(dim=1).to(run.device)
     share = membership.mean(dim=0).to(run.device)
     rows = None
-    if run.options.edition > 1:
+    if _draws_groups_equally(run.options):
         # Draw every group equally often. A large weight on a rare row would not do the same,
         # because the loop clips the gradient.
         visits = (1 / share[group]).cpu()  # (D,)

@@ -1,5 +1,6 @@
 """Pictures of scores and tensors, for commands and notebooks alike. Each is a Figure."""
 
+import base64
 import inspect
 import io
 import warnings
@@ -35,10 +36,18 @@ _SERIES = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")  # for what is
 
 
 class _Figure(Figure):
-    def _repr_png_(self) -> bytes:  # so that a notebook shows it, without pyplot's global state
+    """A figure that a notebook can show, without pyplot's global state."""
+
+    def _repr_png_(self, scale: int = 1) -> bytes:
         picture = io.BytesIO()
-        self.savefig(picture, format="png")
+        self.savefig(picture, format="png", dpi=scale * self.dpi)
         return picture.getvalue()
+
+    def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, str], dict[str, Any]]:
+        """Twice as many pixels each way as it is shown with, so that it is sharp on any screen."""
+        png = base64.b64encode(self._repr_png_(scale=2)).decode()
+        width = round(self.get_figwidth() * self.dpi)
+        return {"image/png": png}, {"image/png": {"width": width}}
 
 
 def show(*things: Any) -> None:
@@ -57,6 +66,17 @@ def colour(method: str) -> str:
         return _METHODS[method.lower()]
     checksum = zlib.crc32(method.encode())  # unlike hash(), the same in every process
     return _OTHER_METHODS[checksum % len(_OTHER_METHODS)]
+
+
+def _distinct_colours(names: Sequence[str]) -> dict[str, str]:
+    """Each name's `colour`, or one that is still free if another name has taken that."""
+    colours: dict[str, str] = {}
+    methods_first = sorted(names, key=lambda name: name.lower() not in _METHODS)
+    for name in methods_first:
+        wishes = [colour(name), *PALETTE, *_SERIES]
+        free = [wish for wish in wishes if wish not in colours.values()]
+        colours[name] = free[0] if free else colour(name)
+    return colours
 
 
 def _line_colour(name: str, i: int) -> str:
@@ -138,10 +158,11 @@ def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
     splits = next(iter(scores.values()))
     figure, (ax,) = panels(width=3.2 + 1.3 * len(splits))
     width = 0.8 / len(scores)
+    colours = _distinct_colours(list(scores))
     for i, (model, by_split) in enumerate(scores.items()):
         places = [x - 0.4 + (i + 0.5) * width for x in range(len(splits))]
         values = [100 * by_split[split]["accuracy"] for split in splits]
-        ax.bar(places, values, width, color=colour(model), label=model)
+        ax.bar(places, values, width, color=colours[model], label=plain(model))
         for x, value in zip(places, values, strict=True):  # at the foot, clear of the dashed line
             ax.text(x, 4, f"{value:.0f}", ha="center", bbox=dict(fc="white", lw=0, pad=1))
     ticks = torch.arange(len(splits))
@@ -213,7 +234,7 @@ def causal_graph() -> Figure:
     """The paper's Figure 2: the causal graph, before and after an intervention on X."""
     figure, axes = panels(2, width=3.2, height=2.3)
     places = {"X": (0, 0), "Y": (2, 0), "C": (1, 1.2)}
-    meanings = {"X": "input", "Y": "label", "C": "confounder"}
+    meanings = {"X": "text", "Y": "label", "C": "confounder"}
     graphs = {
         "(a) seeing X": [("C", "X"), ("C", "Y"), ("X", "Y")],
         "(b) doing X": [("C", "Y"), ("X", "Y")],

@@ -41,6 +41,16 @@ def _is_first_edition(options: Any) -> bool:
     return options.edition == 1
 
 
+def _known_bias_is_balanced(options: Any) -> bool:
+    """The first edition fitted overlap to every class, and left the classes' shares in it."""
+    return not _is_first_edition(options)
+
+
+def _draws_groups_equally(options: Any) -> bool:
+    """The first edition's Group DRO drew the rows as they came, and only weighted the groups."""
+    return not _is_first_edition(options)
+
+
 def _keeps_copies_together(options: Any) -> bool:
     return options.edition >= 3
 
