@@ -6,6 +6,7 @@ the speaker's view, which is a window of its own and loads none of the slides' f
 
 import functools
 import html
+import re
 from xml.etree import ElementTree
 
 import ziamath
@@ -19,13 +20,20 @@ _EM = 20  # the font size at which we draw
 _SCALE = 1.1  # the formulas' font has smaller letters than the text's
 
 
+def _space_like_tex(mathml: str) -> str:
+    """ziamath puts space around the minus of a negative number, and none around ×."""
+    mathml = re.sub(r"([=(,]</mo>)<mo>−</mo>", r"\1<mi>−</mi>", mathml)
+    return mathml.replace("<mo>×</mo>", '<mo lspace="0.22em" rspace="0.22em">×</mo>')
+
+
 @functools.cache
 def _svg(tex: str, inline: bool) -> str:
     """The formula as an <svg> element, which takes the size and colour of the text around it."""
     mathml = convert(tex, display="inline" if inline else "block")
     if "\\" in mathml:  # the converter passes on a command that it does not know
         raise ValueError("it has an unknown command")
-    svg = ziamath.Math(mathml, size=_EM).svgxml()
+    mathml = ElementTree.canonicalize(mathml)  # spells "&#x02212;" as "−"
+    svg = ziamath.Math(_space_like_tex(mathml), size=_EM).svgxml()
     _, top, width, height = (float(value) * _SCALE / _EM for value in svg.attrib["viewBox"].split())
     style = f"width:{width:.2f}em;max-width:100%;height:auto;vertical-align:{-top - height:.2f}em"
     svg.attrib |= {"style": style, "fill": "currentColor", "role": "img", "aria-label": tex}
@@ -48,7 +56,8 @@ def _visit_inline(writer: HTML5Translator, node: nodes.math) -> None:
 
 
 def _visit_block(writer: HTML5Translator, node: nodes.math_block) -> None:
-    writer.body.append(f'<p style="text-align:center">{_draw(node, inline=False)}</p>\n')
+    picture = _draw(node, inline=False)
+    writer.body.append(f'<p class="formula" style="text-align:center">{picture}</p>\n')
     raise nodes.SkipNode
 
 

@@ -1,9 +1,9 @@
 """A Sphinx extension that adds to the site's pages: the contents, and a link below a title."""
 
+import base64
 from pathlib import Path
 
 from docutils import nodes
-from sphinx import addnodes
 from sphinx.application import Sphinx
 
 
@@ -22,23 +22,27 @@ def _add_contents(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += "\n\n" + "\n".join(lines)
 
 
-def _add_link(app: Sphinx, document: nodes.document) -> None:
+def _download_link(notebook: Path) -> str:
+    """The link holds the notebook itself. A browser would only display a file on the same disk."""
+    content = base64.b64encode(notebook.read_bytes()).decode()
+    address = f"data:application/x-ipynb+json;base64,{content}"
+    return f'<a download="{notebook.name}" href="{address}">Download this lesson as a notebook</a>'
+
+
+def _add_link(app: Sphinx, document: nodes.document, page: str) -> None:
     """Offer a lesson as a notebook, and a lecture as slides."""
-    page = app.env.docname
-    name = Path(page).name
     if page.startswith("notebooks/0"):
-        link = addnodes.download_reference(reftarget=f"{name}.ipynb")
-        link += nodes.inline(text="Download this lesson as a notebook")
+        link = _download_link(app.srcdir / f"{page}.ipynb")
     elif page.startswith("slides/lecture"):
-        address = f"../lectures/{name}.html"
-        link = nodes.reference(text="Open this lecture as slides", refuri=address, internal=True)
+        link = f'<a href="../lectures/{Path(page).name}.html">Open this lecture as slides</a>'
     else:
         return
     title = next(document.findall(nodes.title))
-    title.parent.insert(title.parent.index(title) + 1, nodes.paragraph("", "", link))
+    paragraph = nodes.raw("", f"<p>{link}</p>", format="html")
+    title.parent.insert(title.parent.index(title) + 1, paragraph)
 
 
 def setup(app: Sphinx) -> None:
     app.add_config_value("contents", {}, "env")
     app.connect("source-read", _add_contents)
-    app.connect("doctree-read", _add_link, priority=400)  # before Sphinx collects the downloads
+    app.connect("doctree-resolved", _add_link)

@@ -1,6 +1,9 @@
 // On a phone that is held upright, a slide is upright too, so that its text stays large enough.
 function slideSize() {
-  const upright = window.matchMedia("(orientation: portrait)").matches;
+  const inSpeakersView = window !== window.top;
+  const isNarrow = window.innerWidth < Math.min(600, window.innerHeight);
+  const upright = isNarrow && !inSpeakersView;
+  document.body.classList.toggle("upright", upright);
   return upright ? { width: 680, height: 1180 } : { width: 1280, height: 720 };
 }
 window.addEventListener("resize", () => Reveal.configure(slideSize()));
