@@ -66,6 +66,7 @@ def _bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tenso
     # By the text's hash, so that a repeated text, such as a premise, stays within one fold.
     fold = torch.tensor([zlib.crc32(text.encode(errors="replace")) % _FOLDS for text in texts])
     is_seen = fold[:, None, None] != torch.arange(_FOLDS)[:, None]  # (D, folds, 1): by each model
+    is_seen &= one_hot.any(dim=1)[:, None, None]  # a row without a label is only judged
     weight = torch.zeros(bags.num_items, _FOLDS * len(prior))  # the five models, side by side
 
     def closure() -> Tensor:
