@@ -147,13 +147,91 @@ def test_a_group_is_named_and_dev_may_lack_it_or_have_new_ones():
         assert (finding.points == -1).sum() == 50 - rows
 
 
-def test_wilsons_interval():
-    assert [rate([True] * 8 + [False] * 2)[end] for end in ("low", "high")] == approx(
-        [0.4902, 0.9433], abs=1e-4
-    )
+@pytest.mark.parametrize("rows", [1, 3, 10, 40, 100])
+def test_an_interval_covers_every_true_rate(rows):
+    intervals = [rate([True] * hits + [False] * (rows - hits)) for hits in range(rows + 1)]
+    for truth in np.linspace(0, 1, 1001):
+        coverage = sum(
+            math.comb(rows, hits) * truth**hits * (1 - truth) ** (rows - hits)
+            for hits, interval in enumerate(intervals)
+            if interval["low"] <= truth <= interval["high"]
+        )
+        assert coverage >= 0.95 - 1e-9
+
+
+def test_an_interval_is_no_wider_than_the_exact_one():
+    # With no hit, the upper end solves (1 − p)¹⁰ = 0.025.
+    assert rate([False] * 10)["high"] == approx(1 - 0.025**0.1)
     assert rate([]) == {"rows": 0, "rate": None, "low": approx(0), "high": approx(1)}
-    drawn = [rate(row.tolist()) for row in np.random.default_rng(0).random((1000, 100)) < 0.1]
-    assert 0.92 < np.mean([r["low"] <= 0.1 <= r["high"] for r in drawn]) < 0.98
+
+
+def test_the_probes_intervals_cover_the_truth_when_rows_are_copied():
+    train = add(noise(300), "bird", 60, 2)
+    found = find_shortcuts(train, train, ["no", "yes"])[0][:1]
+    covered = []
+    dev = Pairs([f"row{i} bird" for i in range(10)] * 8, None, ["yes"] * 80)
+    found[0].points = torch.ones(80, dtype=torch.long)
+    for seed in range(40):
+        rng = random.Random(seed)
+
+        def answer(pairs, rng=rng):  # right on 70% of texts, and always wrong without the word
+            is_right = ["bird" in text and rng.random() < 0.7 for text in pairs.text_a]
+            return ["yes" if right else "no" for right in is_right]
+
+        (entry,) = probe(answer, found, train.take(range(5)), dev, ["no", "yes"])
+        for figure in (entry["points_right"], entry["delete"]):
+            assert figure["rows"] == 10
+            covered.append(figure["low"] <= 0.7 <= figure["high"])
+    assert np.mean(covered) >= 0.93
+
+
+def test_copies_of_a_few_rows_make_no_shortcut_of_their_length():
+    rng = random.Random(0)
+    texts = ["word " * length for length in range(1, 21)]
+    few = Pairs(texts, None, [rng.choice(["yes", "no"]) for _ in texts])
+    found, too_weak = find_shortcuts(few.take(list(range(20)) * 40), few, ["no", "yes"])
+    assert found == [] and "length" in too_weak
+
+
+def test_a_text_alone_is_checked_on_dev():
+    def pairs(rows, seed, says):
+        plain = noise(rows, seed)
+        return Pairs(
+            [says[y] + f" {seed} {i}" for i, y in enumerate(plain.labels)],
+            plain.text_a,
+            plain.labels,
+        )
+
+    train = pairs(600, 0, {"yes": "up", "no": "down"})
+    dev = pairs(60, 1, {"yes": "down", "no": "up"})  # where the shortcut is always wrong
+    found = {f.figures["name"]: f.figures for f in find_shortcuts(train, dev, ["no", "yes"])[0]}
+    figures = found["text-a"]
+    of_label = dev.labels.count(figures["label"])
+    assert figures["share"] == 1
+    assert figures["held_out"] == {"rows": 60 - of_label, "share": 0, "prior": of_label / 60}
+
+
+def test_with_many_classes_the_fitted_models_get_only_the_commonest(monkeypatch):
+    classes = [f"c{k}" for k in range(200)]
+    labels = classes * 2 + classes[100:130] * 10
+    texts = [f"{label} row{i}" for i, label in enumerate(labels)]
+    train = Pairs(texts, noise(len(labels)).text_a, labels)
+    widths = []
+    propensity = named.propensity
+
+    def spy(names, pairs, labels, num_classes):
+        widths.append(num_classes)
+        return propensity(names, pairs, labels, num_classes)
+
+    monkeypatch.setattr(named, "propensity", spy)
+    found, _ = find_shortcuts(train, train.take(range(200)), classes, top=0)
+    (finding,) = found
+    assert max(widths) == 30 and finding.figures["name"] == "text-a"
+    assert finding.points.tolist() == [-1] * 100 + list(range(100, 130)) + [-1] * 70
+
+
+def test_an_emoji_is_found():
+    assert [word.name for word in found_words(add(noise(1000), "🐦", 90, 10))] == ["word:🐦"]
 
 
 def test_a_model_that_reads_one_word_is_caught_with_that_word_alone():
@@ -203,7 +281,7 @@ def test_a_run_trained_with_a_planted_word_flips_with_it_and_its_command_runs(co
         assert model["taken_by"] == ["accuracy", "flips"]
         assert model["insert"]["rate"] > 0.6 and model["neutral"]["insert"]["rate"] < 0.05
     assert first["model"]["insert"]["replaces"] == [second["name"]]
-    assert "--repair 'a run'" in first["command"]
+    assert '--repair "a run"' in first["command"]
     assert command(train_command, *shlex.split(first["command"])[3:], "--steps", 2)[0] == 0
 
 
@@ -214,19 +292,32 @@ def test_a_command_gives_back_the_data_options():
     assert parsed == Options(**given, method="adjust", shortcut="word:did not", preset="small")
 
 
+def test_a_command_needs_no_single_quotes(monkeypatch):
+    line = removal("word:did not", Options(train="it's R&D.csv"), "a run")
+    assert """--train "it's R&D.csv" """ in line and '"word:did not" --repair "a run"' in line
+    monkeypatch.setattr("sys.platform", "win32")
+    options = Options(train="C:\\my data\\a.csv", label='the "gold" 5%', data_dir="D:\\")
+    line = removal("overlap", options, None)
+    for expected in ['"C:\\my data\\a.csv"', '"the ""gold"" 5"^%""', '"D:\\\\"']:
+        assert f" {expected} " in line
+
+
 def test_the_report_stands_alone_and_a_users_text_stays_text(command, tmp_path):
     hostile = '<script>alert(1)</script><img src="http://x/y"> &amp; \x1b[2J $\\frac{'
     pairs = add(noise(600), hostile, 80, 3)
+    add(pairs, "fish", 2, 80)
     pairs.labels = [y.replace("yes", "<b>\x1b$_") for y in pairs.labels]
     path = write(tmp_path / "a&lt;b.csv", pairs)
     status, out, _ = command(main, "--train", path, "--out", "o")
-    assert status == 0 and "\x1b" not in out and "cannot tell a shortcut from a true cue" in out
+    assert status == 0 and "\x1b" not in out and "A count cannot tell" in " ".join(out.split())
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
     parser.feed((tmp_path / "o/report.html").read_text(encoding="utf-8"))
-    assert not {"script", "b", "link", "a"} & {tag for tag, _ in tags}
+    assert not {"script", "b", "link"} & {tag for tag, _ in tags}
     assert [a["src"][:15] for _, a in tags if "src" in a] == ["data:image/png;"]
+    links = [a["href"] for _, a in tags if "href" in a]
+    assert links == [f"#{a['id']}" for _, a in tags if "id" in a] != []
     for expected in (hostile[:53], "a&lt;b.csv", "cannot tell a shortcut", "--method adjust"):
         assert expected in "".join(texts)
     _, out, _ = command(main, "--train", path, "--out", "o", "--json")  # its own folder, again

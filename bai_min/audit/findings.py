@@ -1,5 +1,11 @@
-"""The data half: what goes with the label, how strongly, and whether that holds on dev."""
+"""The audit of the data: what goes with the label, how strongly, and whether it does on dev too.
 
+A shortcut sorts the rows into strata: "has the word" and "lacks it", or five ranges of length.
+A finding reports the one stratum and label that go together most strongly.
+Shapes: D rows, S strata, K classes.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,115 +16,257 @@ from torch import Tensor
 from ..data import Pairs, label_ids
 from ..run.splits import sample
 from ..shortcuts import named
-from ..shortcuts.word_counts import find_words, odds_ratio, strength
+from ..shortcuts._bag_of_words import _bag_of_words
+from ..shortcuts._terms import _Terms
+from ..shortcuts.word_counts import Word, _test_word, find_words, least_z, odds_ratio, strength
 
-MOST_ROWS = 80_000  # for all but words. A share of 1% of the entropy shows in far fewer.
+# Any shortcut but a word is judged by a fitted model, whose cost grows with rows × classes.
+MOST_ROWS = 80_000  # one that is strong enough to be named shows in far fewer
+_MOST_CLASSES = 30
+_NOWHERE = -1  # in `points`: the shortcut says nothing of this row
 
 
 @dataclass
 class Finding:
     figures: dict[str, Any]  # its entry in the JSON
-    points: Tensor | None  # (dev rows,): the class that it points to, or −1. See `text_points`.
-    examples: Pairs  # training rows
+    points: Tensor | None  # (dev rows,): the class that it points to in each row, or −1 for none
+    examples: Pairs  # training rows: two that follow the rule, and two exceptions
 
 
 def find_shortcuts(
     train: Pairs, dev: Pairs, classes: Sequence[str], top: int = 10
 ) -> tuple[list[Finding], dict[str, float]]:
-    """The findings, strongest first; and {name: share explained} of those that fell short."""
-    labels, found = label_ids(train, classes), []
-    for word in find_words(train, labels.numpy(), top):
-        has = torch.zeros(len(train)).long().index_fill(0, torch.tensor(word.rows).long(), 1)
-        counts = _counts(has, labels, 2, len(classes))
-        share, _ = named.explained((counts / counts.sum(1, keepdim=True)).log()[has], labels)
-        points = torch.where(named.strata(word.name, dev) == 1, word.label, -1)
-        figures = _figures(word.name, ["without it", "with it"], counts, (1, word.label), classes)
-        figures |= {"explained": share, "z": word.z, "also": word.also}
-        figures["held_out"] = _held_out(points >= 0, figures["label"], dev)
-        found.append(Finding(figures, points, _examples(train, has == 1, labels == word.label)))
-
-    train, short, others = sample(train, MOST_ROWS, 0), {}, []
+    """The findings, strongest first, and {name: share explained} for those that were too weak."""
     labels = label_ids(train, classes)
-    names = [*named.OF_PAIRS] if train.text_b else ["length"]
-    for name in names + ["group"] * ("group" in train.extra):
-        log_p = named.propensity([name], train, labels, len(classes))
-        if named.is_found(log_p, labels):
-            others.append(_of_whole_rows(name, log_p, train, dev, classes))
+    words = find_words(train, labels.numpy(), top)
+    word_findings = [_of_word(word, train, labels, dev, classes) for word in words]
+
+    names = list(named.OF_PAIRS) if train.text_b else ["length"]
+    if "group" in train.extra:
+        names.append("group")
+    rows = _WholeRows(train, classes)
+    others = []
+    too_weak = {}
+    for name in names:
+        log_p = rows.propensity(name)
+        if named.is_found(log_p, rows.labels):
+            others.append(rows.finding(name, log_p, dev))
         else:
-            short[name] = named.explained(log_p, labels)[0]
-
-    # A text alone includes its words, and would always beat them. So these go after every word
-    # that explains a tenth as much as they do.
-    n_words = len(found)
-    for other in sorted(others, key=lambda f: f.figures["explained"]):
-        least = other.figures["explained"] / 10
-        rivals = [i for i, f in enumerate(found[:n_words]) if f.figures["explained"] >= least]
-        found.insert(n_words := max(rivals, default=-1) + 1, other)
-    return found, short
+            too_weak[name], _ = named.explained(log_p, rows.labels)
+    return _ranked(word_findings, others), too_weak
 
 
-def _of_whole_rows(
-    name: str, log_p: Tensor, train: Pairs, dev: Pairs, classes: Sequence[str]
+def _measure(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> Finding:
+    """The finding for a shortcut that the user named. Its "found" says if the data bears it out."""
+    if name == "order":  # a habit of a model, which no count shows
+        return Finding(_uncounted(name), None, train.take([]))
+    if not named.word_of(name):
+        rows = _WholeRows(train, classes)
+        return rows.finding(name, rows.propensity(name), dev)
+
+    rows_with_word = named.strata(name, train).nonzero()[:, 0].numpy()
+    if len(rows_with_word) == 0:  # a model can still be tested, by inserting the word
+        return Finding(_uncounted(name), torch.full([len(dev)], _NOWHERE), train.take([]))
+    labels = label_ids(train, classes)
+    word = _test_word(name, rows_with_word, train, labels.numpy())
+    finding = _of_word(word, train, labels, dev, classes)
+    finding.figures["found"] = word.z >= least_z(len(classes))
+    return finding
+
+
+def _count_terms(name: str, terms: Sequence[str], train: Pairs) -> Finding:
+    """The finding for a `words:`. Its strata are the terms that occur, with their rows' labels."""
+    finder = _Terms(terms)
+    figures = _uncounted(name)
+    figures["terms"] = list(terms)
+    for text_a, text_b, label in train.rows():
+        present = finder.found_in([text_a, text_b])
+        if present:
+            figures["rows"] += 1
+        for term in present:
+            by_label = figures["strata"].setdefault(term, {})
+            by_label[label] = by_label.get(label, 0) + 1
+    return Finding(figures, None, train.take([]))
+
+
+def _ranked(words: list[Finding], others: list[Finding]) -> list[Finding]:
+    """The words in their order. Any other finding goes after those that explain a tenth as much.
+
+    To sort by the share explained would bury the words, because a text alone includes its words.
+    """
+    ranked = list(words)
+    place = len(words)
+    for other in sorted(others, key=lambda finding: finding.figures["explained"]):
+        a_tenth = other.figures["explained"] / 10
+        while place > 0 and words[place - 1].figures["explained"] < a_tenth:
+            place -= 1
+        ranked.insert(place, other)
+    return ranked
+
+
+def _of_word(
+    word: Word, train: Pairs, labels: Tensor, dev: Pairs, classes: Sequence[str]
 ) -> Finding:
-    """Any shortcut but a word. Its figures are those of its strongest stratum and label."""
-    labels, k = label_ids(train, classes), len(classes)
-    if name in named.STRATA:
-        stratum, titles = named.strata(name, train), _titles(name, train)
-    else:
-        stratum, titles = _raised(log_p, labels), [f"suggests {label}" for label in classes]
-    counts = _counts(stratum, labels, len(titles), k)
-    rows = counts.sum(1, keepdim=True)
-    strong = torch.tensor(strength(counts.numpy(), rows.numpy(), counts.sum(0).numpy(), len(train)))
-    exception = (counts > 0) & (2 * rows <= len(train))  # not the rule that most rows follow
-    where, label = divmod(int(strong.where(exception, -torch.inf).argmax()), k)
-    figures = _figures(name, titles, counts, (where, label), classes)
-    figures["explained"], figures["z"] = named.explained(log_p, labels)
-    figures["also"], points = [], None
-    if name in named.STRATA:
-        on_dev = torch.full([len(dev)], len(titles))  # like a group that train lacks
-        if name != "group" or "group" in dev.extra:
-            on_dev = named.strata(name, dev, train)
-        figures["held_out"] = _held_out(on_dev == where, classes[label], dev)
-        towards = torch.where(rows[:, 0] > 0, _raised(counts.log(), labels), -1)
-        points = torch.cat([towards, torch.tensor([-1])])[on_dev]
-    else:  # each row was held out of the model that judged it
-        figures["held_out"] = _held_out(stratum == where, classes[label], train)
-    return Finding(figures, points, _examples(train, stratum == where, labels == label))
+    has_word = torch.zeros(len(train), dtype=torch.long)
+    has_word[torch.tensor(word.rows).long()] = 1
+    dev_has_word = named.strata(word.name, dev) == 1
+    counts = _counts(has_word, labels, 2, len(classes))
+    log_p = (counts / counts.sum(1, keepdim=True)).log()[has_word]
+
+    figures = _figures(word.name, ["without it", "with it"], counts, 1, word.label, classes)
+    figures["explained"], _ = named.explained(log_p, labels)
+    figures["z"] = word.z
+    figures["also"] = word.also
+    figures["held_out"] = _held_out(dev_has_word, figures["label"], dev)
+    figures["found"] = True
+    points = torch.where(dev_has_word, word.label, _NOWHERE)
+    return Finding(figures, points, _examples(train, has_word == 1, labels == word.label))
+
+
+class _WholeRows:
+    """The training rows that judge any shortcut but a word: overlap, length, group, or one text.
+
+    Each row is predicted from other rows, so a copy among those would give its label away. We
+    keep one of each. Where there are very many classes, we keep only the commonest.
+    """
+
+    def __init__(self, train: Pairs, classes: Sequence[str]) -> None:
+        self.all_classes = list(classes)
+        self.classes = list(classes)
+        if len(classes) > _MOST_CLASSES:
+            self.classes = [name for name, _ in Counter(train.labels).most_common(_MOST_CLASSES)]
+            train = train.take(_rows_of_classes(train, self.classes))
+        self.train = _without_copies(sample(train, MOST_ROWS, 0))
+        self.labels = label_ids(self.train, self.classes)
+
+    def propensity(self, name: str) -> Tensor:
+        """(D, K): the log-probability of each class, given only this shortcut."""
+        return named.propensity([name], self.train, self.labels, len(self.classes))
+
+    def finding(self, name: str, log_p: Tensor, dev: Pairs) -> Finding:
+        if name in named.STRATA:
+            titles = _titles(name, self.train)
+            stratum = named.strata(name, self.train)
+        else:  # a text alone. Its strata are the classes that its words point to.
+            titles = [f"suggests {label}" for label in self.classes]
+            stratum = _most_raised(log_p, self.labels)
+        counts = _counts(stratum, self.labels, len(titles), len(self.classes))
+        where, label = _strongest_cell(counts)
+
+        dev_rows = list(range(len(dev)))
+        if self.classes != self.all_classes:
+            dev_rows = _rows_of_classes(dev, self.classes)
+        dev_stratum = self._strata_of_dev(name, dev.take(dev_rows), len(titles))
+        points = torch.full([len(dev)], _NOWHERE)
+        points[dev_rows] = self._class_of_stratum(name, counts)[dev_stratum]
+
+        figures = _figures(name, titles, counts, where, label, self.classes)
+        figures["explained"], figures["z"] = named.explained(log_p, self.labels)
+        figures["also"] = []
+        figures["held_out"] = _held_out(dev_stratum == where, figures["label"], dev.take(dev_rows))
+        figures["found"] = named.is_found(log_p, self.labels)
+        examples = _examples(self.train, stratum == where, self.labels == label)
+        return Finding(figures, points, examples)
+
+    def _strata_of_dev(self, name: str, dev: Pairs, num_strata: int) -> Tensor:
+        """Each dev row's stratum. One more, numbered `num_strata`, takes the rows that fit none."""
+        unknown = torch.full([len(dev)], num_strata)
+        if len(dev) == 0 or (name == "group" and "group" not in dev.extra):
+            return unknown
+        if name in named.STRATA:
+            return named.strata(name, dev, self.train)
+        return text_points(name, self.train, dev, self.classes)
+
+    def _class_of_stratum(self, name: str, counts: Tensor) -> Tensor:
+        """(S + 1,): what each stratum points to, as an index into `all_classes`."""
+        own_class = torch.arange(len(self.classes))
+        if name in named.STRATA:
+            own_class = _most_raised(counts.log(), self.labels)
+        in_all_classes = torch.tensor([self.all_classes.index(label) for label in self.classes])
+        points = torch.where(counts.sum(1) > 0, in_all_classes[own_class], _NOWHERE)
+        return torch.cat([points, torch.tensor([_NOWHERE])])
 
 
 def text_points(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> Tensor:
-    """A text's `points`. They take another fit, so only the model half asks for them."""
+    """(dev rows,): the class that the words of "text-a" or "text-b" alone point to."""
     train = sample(train, MOST_ROWS, 0)
-    text_b = (train.text_b or []) + (dev.text_b or [])
-    both = Pairs(train.text_a + dev.text_a, text_b, train.labels + dev.labels)
-    labels = label_ids(both, classes)
-    return _raised(named.propensity([name], both, labels, len(classes)), labels)[len(train) :]
+    both = _joined(train, dev)
+    texts = both.text_a if name == "text-a" else both.text_b
+    labels = label_ids(train, classes)
+    one_hot = torch.zeros(len(both), len(classes))  # dev gets no labels, so it is only judged
+    one_hot[torch.arange(len(train)), labels] = 1
+    prior = (one_hot.sum(dim=0) + 1) / (len(train) + len(classes))
+    votes = _bag_of_words(texts or [], one_hot, prior)[len(train) :]
+    return _most_raised(votes + prior.log(), labels)
 
 
-def _raised(log_p: Tensor, labels: Tensor) -> Tensor:
-    """The class whose chance rises most above its prior, among those that occur."""
-    rows = labels.bincount(minlength=log_p.shape[1])
-    return (log_p - rows.log()).where(rows > 0, -torch.inf).argmax(1)
+def _joined(first: Pairs, second: Pairs) -> Pairs:
+    text_b = (first.text_b or []) + (second.text_b or [])
+    return Pairs(first.text_a + second.text_a, text_b or None, first.labels + second.labels)
+
+
+def _rows_of_classes(pairs: Pairs, classes: Sequence[str]) -> list[int]:
+    wanted = set(classes)
+    return [i for i, label in enumerate(pairs.labels) if label in wanted]
+
+
+def _without_copies(pairs: Pairs) -> Pairs:
+    groups = pairs.extra.get("group", [""] * len(pairs))
+    first_place: dict[Any, int] = {}
+    for i, row in enumerate(zip(pairs.rows(), groups, strict=True)):
+        first_place.setdefault(row, i)
+    return pairs.take(list(first_place.values()))
+
+
+def _most_raised(log_p: Tensor, labels: Tensor) -> Tensor:
+    """For each row of log_p (rows, K), the class whose probability is most above its prior."""
+    class_sizes = labels.bincount(minlength=log_p.shape[1])
+    rise = log_p - class_sizes.log()
+    return torch.where(class_sizes > 0, rise, -torch.inf).argmax(1)
 
 
 def _titles(name: str, train: Pairs) -> list[str]:
-    """What `named.strata` numbers."""
+    """The names of the strata, in the order in which `named.strata` numbers them."""
     if name == "group":
         return sorted(set(train.extra["group"]))
     if name == "overlap":
-        return [*(f"{low}% to {low + 19}%" for low in range(0, 100, 20)), "100%"]
+        return ["0% to 19%", "20% to 39%", "40% to 59%", "60% to 79%", "80% to 99%", "100%"]
     return ["shortest", "short", "middling", "long", "longest"]
 
 
-def _counts(stratum: Tensor, labels: Tensor, strata: int, classes: int) -> Tensor:
-    return (stratum * classes + labels).bincount(minlength=strata * classes).view(strata, classes)
+def _counts(stratum: Tensor, labels: Tensor, num_strata: int, num_classes: int) -> Tensor:
+    """(S, K): the number of rows in each stratum with each label."""
+    counts = torch.zeros(num_strata, num_classes, dtype=torch.long)
+    return counts.index_put((stratum, labels), torch.tensor(1), accumulate=True)
+
+
+def _strongest_cell(counts: Tensor) -> tuple[int, int]:
+    """The stratum and the label that go together most strongly."""
+    total = int(counts.sum())
+    stratum_sizes = counts.sum(1, keepdim=True)
+    strengths = strength(counts.numpy(), stratum_sizes.numpy(), counts.sum(0).numpy(), total)
+
+    # A stratum with most of the rows is the background, against which another one stands out.
+    eligible = (counts > 0) & (stratum_sizes <= total / 2)
+    if not eligible.any():
+        eligible = counts > 0
+    best = torch.where(eligible, torch.tensor(strengths), -torch.inf).argmax()
+    return divmod(int(best), counts.shape[1])
 
 
 def _figures(
-    name: str, titles: list[str], counts: Tensor, cell: tuple[int, int], classes: Sequence[str]
+    name: str, titles: list[str], counts: Tensor, where: int, label: int, classes: Sequence[str]
 ) -> dict[str, Any]:
-    (where, label), total = cell, int(counts.sum())
-    hits, rows, of_label = int(counts[cell]), int(counts[where].sum()), int(counts[:, label].sum())
+    """What the counts (S, K) say of the stratum `where` and the class `label`."""
+    hits = int(counts[where, label])
+    rows = int(counts[where].sum())
+    of_label = int(counts[:, label].sum())
+    total = int(counts.sum())
+
+    strata = {}
+    for title, by_label in zip(titles, counts.tolist(), strict=True):
+        if sum(by_label) > 0:
+            strata[title] = dict(zip(classes, by_label, strict=True))
     return {
         "name": name,
         "label": classes[label],
@@ -127,21 +275,38 @@ def _figures(
         "share": hits / rows,
         "prior": of_label / total,
         "odds_ratio": odds_ratio(hits, rows, of_label, total),
-        "strata": {
-            title: dict(zip(classes, row, strict=True))
-            for title, row in zip(titles, counts.tolist(), strict=True)
-            if any(row)
-        },
+        "strata": strata,
     }
 
 
-def _held_out(inside: Tensor, label: str, pairs: Pairs) -> dict[str, Any]:
-    labels = [pairs.labels[i] for i in inside.nonzero()[:, 0].tolist()]
-    share = labels.count(label) / len(labels) if labels else None
-    return {"rows": len(labels), "share": share, "prior": pairs.labels.count(label) / len(pairs)}
+def _uncounted(name: str) -> dict[str, Any]:
+    """The keys of every finding, for one that no count of the training rows can speak of."""
+    figures: dict[str, Any] = {"name": name, "label": None, "rows": 0, "where": None}
+    figures |= dict.fromkeys(["share", "prior", "odds_ratio", "explained", "z"])
+    figures |= {"strata": {}, "also": [], "found": False}
+    figures["held_out"] = {"rows": 0, "share": None, "prior": None}
+    return figures
 
 
-def _examples(train: Pairs, inside: Tensor, follows: Tensor) -> Pairs:
-    """Two rows that follow the rule, and two that break it."""
-    sides = [(inside & side).nonzero()[:, 0].tolist() for side in (follows, ~follows)]
-    return train.take([i for rows in sides for i in rows[:: len(rows) // 2 + 1]])
+def _held_out(is_inside: Tensor, label: str, dev: Pairs) -> dict[str, Any]:
+    """The label's share in the dev rows that are inside the stratum, and in all of dev."""
+    labels_inside = [dev.labels[i] for i in is_inside.nonzero()[:, 0].tolist()]
+    return {
+        "rows": len(labels_inside),
+        "share": _share(label, labels_inside),
+        "prior": _share(label, dev.labels),
+    }
+
+
+def _share(label: str, labels: list[str]) -> float | None:
+    return labels.count(label) / len(labels) if labels else None
+
+
+def _examples(train: Pairs, is_inside: Tensor, has_label: Tensor) -> Pairs:
+    """Two rows that follow the rule, then two exceptions: the first and a middle one of each."""
+    chosen = []
+    for side in (has_label, ~has_label):
+        rows = (is_inside & side).nonzero()[:, 0].tolist()
+        step = len(rows) // 2 + 1
+        chosen += rows[::step]
+    return train.take(chosen)

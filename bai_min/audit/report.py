@@ -1,160 +1,89 @@
-"""An audit for people: a short table, and one page that needs no other file."""
+"""An audit for people: as text for a terminal, and as one page that needs no other file.
 
-import base64
-import html
+`audit` is the dict that --json prints. The sentences are in _wording.py, and the page in _page.py.
+"""
+
+import shutil
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 from ..data import Pairs
-from ..output.plots import PALETTE, legend_below, panels, plain
-from ..output.tables import percent, printable, table
-from ..shortcuts.named import STRATA
+from ..output.tables import printable
+from . import _page, _wording
+from ._marks import _excerpt, _mark_difference
+from ._wording import CAUTION as CAUTION
 
-CAUTION = (
-    'A count cannot tell a shortcut from a true cue: "awful" does make a review bad, and "bird" '
-    "does not. Read the rows, and remove only what should not decide the label."
-)
-_STYLE = f"""
-body {{ font: 16px/1.45 system-ui, sans-serif; max-width: 62em; margin: auto; padding: 1em }}
-h2 {{ border-top: 1px solid #ccc; padding-top: 1em; margin-top: 1.5em }}
-h1, h2, p, pre, strong, .bars td {{ overflow-wrap: anywhere }}
-pre {{ background: #f3f3f3; padding: .7em; white-space: pre-wrap }}
-blockquote {{ margin: .7em 0; padding-left: .8em; border-left: 3px solid #ccc; font-size: .9em }}
-blockquote p {{ margin: .15em 0 }}
-img {{ max-width: 100% }} div {{ overflow-x: auto; margin: 1em 0 }}
-table {{ border-collapse: collapse; width: 100%; font-size: .9em }}
-th, td {{ text-align: left; padding: .3em .6em; border-bottom: 1px solid #e5e5e5 }}
-.wide td, .bars td + td {{ white-space: nowrap }}
-.bars td:first-child {{ width: 30% }} .bars td:last-child {{ width: 45% }}
-.bars i {{ display: block; height: 1em; background: {PALETTE[0]} }}
-"""
-
-
-def _summary(audit: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]:
-    """The data's table and, with a model, the model's: each a header and rows."""
-    data, model = [], []
-    for i, s in enumerate(audit["shortcuts"], 1):
-        name, held = f"{i}. {s['name'][:40]}", s["held_out"]
-        where = f" ({s['where'][:20]})" if s["name"] in STRATA else ""
-        data.append([name + where, s["label"][:30], f"{s['rows']:,}"])
-        data[-1] += [f"{s['prior']:.0%} → {s['share']:.0%}", f"× {s['odds_ratio']:.1f}"]
-        data[-1] += [f"{held['share']:.0%} of {held['rows']:,}" if held["rows"] else ""]
-        data[-1] += [f"{percent(s['explained'])}%", _also(s, 26)]
-        if m := s.get("model"):
-            rates = [m.get(key) for key in ("points_right", "points_wrong", "insert", "delete")]
-            taken = ", ".join(m["taken_by"]) or "not shown"
-            model.append([name, *map(_rate, rates), taken])
-    controls = [s.get("model", {}).get("neutral") for s in audit["shortcuts"]]
-    for name, m in {m["name"]: m for m in controls if m}.items():
-        model.append([f"neutral {name[:40]}", "", "", _rate(m["insert"]), _rate(m["delete"]), ""])
-    headers = (
-        "shortcut|goes with|rows|label's share|odds|held out|explains|also",
-        "shortcut|accuracy if it is right|if it is wrong|flips if inserted|if deleted|taken, by",
-    )
-    return [(h.split("|"), rows) for h, rows in zip(headers, (data, model), strict=True) if rows]
-
-
-def _also(shortcut: dict[str, Any], letters: int) -> str:
-    names = [shortcut["name"], *shortcut["also"]]  # a pair's two texts may give a word twice
-    text = ", ".join([*dict.fromkeys(name.partition(":")[2] for name in names)][1:])
-    return text if len(text) <= letters else text[: letters + 1].rpartition(",")[0]
-
-
-def _rate(r: dict[str, Any] | None) -> str:
-    if not r or not r["rows"]:
-        return ""
-    return f"{r['rate']:.0%} ({100 * r['low']:.0f} to {100 * r['high']:.0f})"
-
-
-def _remarks(audit: dict[str, Any]) -> list[str]:
-    lines = [
-        f"Counted on {audit['rows']['train']:,} rows, and checked on {audit['rows']['dev']:,}."
-    ]
-    if audit["model"] and audit["shortcuts"]:
-        lines[0] += f" Model: {audit['model']}. Brackets hold 95% intervals."
-    if audit["not_found"]:
-        lines.append(f"Tested, and too weak to name: {', '.join(audit['not_found'])}.")
-    none = "No shortcut was found. One that is not a word, or is in few rows, can be missed."
-    return [*lines, CAUTION if audit["shortcuts"] else none]
+_WIDEST = 100  # columns
+_EXAMPLES = 3
 
 
 def as_text(audit: dict[str, Any]) -> str:
-    tables = [table(h, [[*map(printable, row)] for row in rows]) for h, rows in _summary(audit)]
-    lines = _remarks(audit)
-    for first in audit["shortcuts"][:1]:
-        lines += ["This removes the first. --shortcut takes any of the names, or several:"]
-        lines += [f"  {first['command']}"]
-    return "\n\n".join([*tables, "\n".join(map(printable, lines))])
-
-
-class _Html(str):
-    """Markup of ours. Any other string is a user's, and is escaped on its way into a tag."""
-
-
-def _tag(opening: str, *parts: str) -> _Html:
-    inner = "".join(p if isinstance(p, _Html) else html.escape(printable(p)) for p in parts)
-    return _Html(f"<{opening}>{inner}</{opening.split()[0]}>\n")
-
-
-def _table(kind: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> _Html:
-    body = [_tag("tr", *(_tag('td dir="auto"', cell) for cell in row)) for row in rows]
-    head = _tag("tr", *(_tag("th", cell) for cell in header))
-    return _tag("div", _tag(f'table class="{kind}"', head, *body))
-
-
-def _picture(shortcuts: list[dict[str, Any]]) -> _Html:
-    figure, (ax,) = panels(width=5.5, height=1.2 + 0.25 * len(shortcuts))
-    before, after = ([100 * s[key] for s in shortcuts] for key in ("prior", "share"))
-    places = range(0, -len(shortcuts), -1)
-    ax.hlines(places, before, after, "#bbbbbb")
-    ax.plot(before, places, "|", color="black", label="in all rows")
-    ax.plot(after, places, "o", color=PALETTE[0], label="in rows with the shortcut")
-    # Numbers alone stand for names in a script that matplotlib's font may lack.
-    names = [f"{i}. {s['name'] * s['name'].isascii()}" for i, s in enumerate(shortcuts, 1)]
-    ax.set_yticks(places, map(plain, names))
-    ax.set(xlim=(0, 102), xlabel="share of the label that it goes with (%)")
-    legend_below(figure, ax)
-    figure.set_dpi(180)
-    source = f"data:image/png;base64,{base64.b64encode(figure._repr_png_()).decode()}"
-    return _Html(f'<img width="560" alt="The shares of the first table" src="{source}">')
-
-
-def _section(i: int, s: dict[str, Any], examples: Pairs) -> list[str]:
-    bars, sizes = [], {title: sum(counts.values()) for title, counts in s["strata"].items()}
-    shown = {s["where"], *sorted(sizes, key=sizes.__getitem__)[-12:]}
-    for title in filter(shown.__contains__, sizes):
-        share = s["strata"][title][s["label"]] / sizes[title]
-        bar = _tag(f'i style="width: {share:.1%}"')
-        bars.append([title, f"{sizes[title]:,}", f"{share:.0%}", bar])
-    quotes = []
-    for *texts, label in examples.rows():
-        lines = [_tag('p dir="auto"', text[:300] + "…" * (len(text) > 300)) for text in texts]
-        quotes.append(_tag("blockquote", _tag("strong", label), *lines))
-    return [
-        _tag("h2", f"{i}. {s['name']} goes with {s['label']}"),
-        _tag("p", f"With it go: {_also(s, 150)}." if s["also"] else ""),
-        _table("bars", ["", "rows", "share", f"of the label {s['label'][:30]}"], bars),
-        _tag("p", f"Examples ({s['where']}):"),
-        *quotes,
-        _tag("p", "If this should not decide the label, remove it:"),
-        _tag("pre", s["command"]),
-    ]
+    opening = _wording._introduction(audit) + _wording._warnings(audit)
+    paragraphs = [_wrapped(text) for text in opening]
+    for number, shortcut in enumerate(audit["shortcuts"], start=1):
+        paragraphs.append(_finding(number, shortcut, audit))
+    paragraphs.append(_wrapped(" ".join(_wording._remarks(audit))))
+    for sentences, command in _wording._advice(audit):
+        paragraphs.append(_wrapped(sentences))
+        if command:
+            paragraphs[-1] += f"\n  {printable(command)}"  # on one line, to be copied
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
 
 def as_html(audit: dict[str, Any], examples: Sequence[Pairs]) -> str:
-    title, shortcuts = f"Shortcuts in {audit['data']}", audit["shortcuts"]
-    body: list[str] = [_tag("h1", title), *(_tag("p", line) for line in _remarks(audit))]
-    keys = (
-        "The label's share goes from all training rows to those with the shortcut. Held out is "
-        "that share in unseen rows. Explains is the part of the label's entropy accounted for.",
-        "The model's accuracy where the shortcut points to the right label and to a wrong one, "
-        "and how many of its answers change when the word is inserted or deleted.",
+    """`examples` holds some training rows for each finding."""
+    return _page._whole_page(audit, examples)
+
+
+def _finding(number: int, shortcut: dict[str, Any], audit: dict[str, Any]) -> str:
+    name = _wording._shortened(shortcut["name"], 60)
+    lines = [_wrapped(f"{_wording._headline(shortcut, audit)}. [{name}]", f"{number}. ")]
+    for topic, sentences in _wording._evidence(shortcut, audit):
+        lines.append(_wrapped(sentences, f"   {topic + ':':<10}"))
+
+    # The page has examples for every word. Here they would bury the list.
+    examples = shortcut.get("model", {}).get("examples")
+    if examples and (shortcut.get("named") or shortcut.get("removed")):
+        lines.append(_wrapped(_wording._examples_title(shortcut), "   "))
+        for example in examples[:_EXAMPLES]:
+            lines += _before_and_after(example, audit)
+    return "\n".join(lines)
+
+
+def _before_and_after(example: dict[str, Any], audit: dict[str, Any]) -> list[str]:
+    answer_before, answer_after = _wording._answers(example, audit)
+    before = _row(example["before"], example["after"])
+    after = _row(example["after"], example["before"])
+    return [
+        _wrapped(f"{before} → {answer_before}", "   - "),
+        _wrapped(f"{after} → {answer_after}", "     "),
+    ]
+
+
+def _row(texts: list[str | None], other_texts: list[str | None]) -> str:
+    """A row on one line, with stars around the words in which it differs from the other row."""
+    shown = []
+    for text, other in zip(texts, other_texts, strict=True):
+        if text is not None and other is not None:
+            pieces = _excerpt(_mark_difference(text, other), 150)
+            shown.append("".join(_starred(p) if is_marked else p for p, is_marked in pieces))
+    return " | ".join(shown)
+
+
+def _starred(piece: str) -> str:
+    words = piece.strip()
+    return piece.replace(words, f"*{words}*") if words else piece
+
+
+def _wrapped(text: str, opening: str = "") -> str:
+    """The text in lines that fit the terminal. Later lines start where it does in the first."""
+    width = max(min(shutil.get_terminal_size((_WIDEST, 24)).columns, _WIDEST), 30)
+    return textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=opening,
+        subsequent_indent=" " * len(opening),
+        break_on_hyphens=False,
+        break_long_words=False,
     )
-    for (header, rows), key in zip(_summary(audit), keys, strict=False):
-        body += [_table("wide", header, rows), _tag("p", _tag("small", key))]
-    body += [_picture(shortcuts[:30])] if shortcuts else []
-    for i, (shortcut, pairs) in enumerate(zip(shortcuts, examples, strict=True), 1):
-        body += _section(i, shortcut, pairs)
-    meta = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    head = _tag("head", _Html(meta), _tag("title", title), _tag("style", _Html(_STYLE)))
-    return "<!doctype html>\n" + _tag('html lang="en"', head, _tag("body", *body))
