@@ -19,9 +19,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
 
 from bai_min import InputError
-from bai_min.reader import download, read_pairs
+from bai_min.reader import _http, download, read_pairs, text
 from bai_min.reader.download import task_files
 from bai_min.reader.tasks import TASKS
 
@@ -154,7 +155,7 @@ def serving():
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     """The seconds that would have been slept."""
-    monkeypatch.setattr(download, "sleep", (waits := []).append)
+    monkeypatch.setattr(_http, "sleep", (waits := []).append)
     return waits
 
 
@@ -165,7 +166,7 @@ def other():
 
 
 @pytest.fixture(autouse=True)
-def server(monkeypatch):
+def server(monkeypatch, tmp_path_factory):
     """Every source, with its real member names, moved to loopback."""
 
     def local(remote):
@@ -181,6 +182,10 @@ def server(monkeypatch):
         monkeypatch.setattr(download, "_SOURCES", sources)
         monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
         monkeypatch.setenv("HF_TOKEN", TOKEN)
+        login = tmp_path_factory.mktemp("login")  # in place of the user's own
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(login / "token"))
+        monkeypatch.setattr(constants, "HF_STORED_TOKENS_PATH", str(login / "stored_tokens"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
         monkeypatch.delenv("BAI_DATA", raising=False)
         yield server
 
@@ -217,8 +222,8 @@ def test_a_fresh_folder_gets_the_task_once(server, tmp_path, task):
 def test_the_next_source_is_tried(server, tmp_path, monkeypatch, fault):
     server.faults["multinli_1.0.zip"] = fault
     if fault == "silence":
-        monkeypatch.setattr(download, "_TIMEOUT", 1)
-        monkeypatch.setattr(download, "_TRIES", 1)
+        monkeypatch.setattr(_http, "_TIMEOUT", 1)
+        monkeypatch.setattr(_http, "_TRIES", 1)
     pairs = read_pairs(task_files(MNLI, tmp_path)["dev"], MNLI)
     assert list(dict.fromkeys(server.asked))[:2] == ["multinli_1.0.zip", "MNLI.zip"]
     assert pairs.labels[:3] == list(MNLI.labels) and set(pairs.extra["genre"]) == {"travel"}
@@ -231,6 +236,35 @@ def test_fever_falls_back_to_the_substitute_for_both_splits(server, tmp_path, fa
     files = task_files(FEVER, tmp_path)
     for split in ("train", "dev"):
         assert "a substitute for" in read_pairs(files[split], FEVER).remark
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        jsonl(made_up(["maybe"], "a", "b", "c") * 50),
+        tsv(made_up(FEVER.labels, "claim", "evidence", "label")) + b"a broken row\n",
+        jsonl(made_up(FEVER.labels, "claim", "evidence", "label")) + b"{broken\n",
+    ],
+    ids=["columns", "tsv", "json"],
+)
+def test_a_refused_file_is_closed_before_it_is_deleted(server, tmp_path, monkeypatch, answer):
+    """Windows does not delete an open file."""
+    opened, deleted, unlink = [], [], Path.unlink
+
+    def watched_open(*arguments):
+        opened.append(open(*arguments))  # noqa: SIM115
+        return opened[-1]
+
+    def watched_unlink(path, **how):
+        assert not [file for file in opened if Path(file.name) == path and not file.closed]
+        deleted.append(path.name)
+        unlink(path, **how)
+
+    monkeypatch.setattr(text, "open", watched_open, raising=False)
+    monkeypatch.setattr(Path, "unlink", watched_unlink)
+    server.files[CLAIMS] = answer
+    assert fetched(CLAIMS, tmp_path) == server.files["valid.jsonl"]
+    assert opened and "dev.jsonl" in deleted
 
 
 def test_failure_says_where_to_put_the_file_and_keeps_the_rest(server, tmp_path):
@@ -298,7 +332,7 @@ def test_the_run_after_an_interruption_or_a_full_disk_goes_on(server, tmp_path, 
 
     server.faults[HANS] = ["half"]
     with monkeypatch.context() as patch, pytest.raises(type(stop)):
-        patch.setattr(download.tqdm, "update", update)
+        patch.setattr(_http.tqdm, "update", update)
         fetched(HANS, tmp_path)
     assert not list(tmp_path.glob("mnli/hans*"))
     assert fetched(HANS, tmp_path) == server.files[HANS] and left_in(tmp_path) == {"hans.txt"}
@@ -349,6 +383,22 @@ def test_retry_after_is_respected(server, tmp_path, waits, asked, wait):
     assert waits == [pytest.approx(wait, rel=0.25)]
 
 
+@pytest.mark.parametrize(
+    "status, limit, wait",
+    [
+        (429, '"resolvers";r=0;t=55', 55),
+        (429, '"day"; r=90; t=8000, "minute"; t=20; r=0', 20),
+        (503, '"resolvers";r=2999;t=280', 1),
+        (429, "nonsense", 1),
+    ],
+)
+def test_the_hubs_rate_limit_is_waited_out_if_it_is_spent(
+    server, tmp_path, waits, status, limit, wait
+):
+    server.faults[HANS] = [(status, {"RateLimit": limit})]
+    assert fetched(HANS, tmp_path) == server.files[HANS] and waits == [wait]
+
+
 @pytest.mark.parametrize("asked", ["7200", "9" * 400])
 def test_a_very_long_wait_is_left_to_the_user(server, tmp_path, waits, asked):
     server.faults[HANS] = (429, {"Retry-After": asked})
@@ -391,11 +441,15 @@ def test_a_part_that_was_damaged_on_the_disk_is_fetched_anew(server, tmp_path):
     assert fetched(HANS, tmp_path) == server.files[HANS]
 
 
+@pytest.mark.parametrize("logged_in", [False, True])
 @pytest.mark.parametrize("target", ["the Hub", "another port", "another host"])
 def test_the_token_follows_a_redirect_only_within_the_hub(
-    server, other, tmp_path, monkeypatch, capsys, target
+    server, other, tmp_path, monkeypatch, capsys, target, logged_in
 ):
-    monkeypatch.setattr(download, "_HUB", server.url)
+    if logged_in:
+        monkeypatch.delenv("HF_TOKEN")
+        Path(constants.HF_TOKEN_PATH).write_text(TOKEN + "\n", encoding="utf-8")
+    monkeypatch.setattr(_http, "_HUB", server.url)
     elsewhere = server.url.replace("127.0.0.1", "localhost")
     place = {"the Hub": "/", "another port": other.url, "another host": elsewhere}[target]
     server.faults[HANS] = [(302, {"Location": place + HANS})]
@@ -412,7 +466,7 @@ def test_other_publishers_get_no_token(server, tmp_path):
 
 @pytest.mark.parametrize("token", [TOKEN, f"{TOKEN}\nmore", f"{TOKEN}…"])
 def test_a_bad_token_is_named_and_not_shown(server, tmp_path, monkeypatch, capsys, token):
-    monkeypatch.setattr(download, "_HUB", server.url)
+    monkeypatch.setattr(_http, "_HUB", server.url)
     monkeypatch.setenv("HF_TOKEN", token)
     server.faults[HANS] = (401, {})
     with pytest.raises(InputError, match="HF_TOKEN") as error:
@@ -422,13 +476,13 @@ def test_a_bad_token_is_named_and_not_shown(server, tmp_path, monkeypatch, capsy
 
 def test_an_endpoint_needs_its_scheme(server, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", server.url.removeprefix("http://"))
-    fresh = runpy.run_path(download.__file__, run_name="bai_min.reader.fresh")
+    fresh = runpy.run_path(_http.__file__, run_name="bai_min.reader.fresh")
     with pytest.raises(InputError, match="HF_ENDPOINT must start with https://"):
-        fresh["task_files"](QQP, tmp_path, ["paws_wiki"])
+        fresh["_fetch"](fresh["_HUB"] + HANS, None, tmp_path / "fetched")
 
 
 def test_an_endless_answer_is_cut_off(tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "_MAX_BYTES", 100)
+    monkeypatch.setattr(_http, "_MAX_BYTES", 100)
     with pytest.raises(InputError, match="over 100 bytes"):
         task_files(MNLI, tmp_path, only=["hans"])
 

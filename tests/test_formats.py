@@ -6,6 +6,8 @@ import io
 import json
 import random
 import sys
+import tracemalloc
+from decimal import Decimal
 
 import pytest
 
@@ -213,6 +215,36 @@ def test_parquet(read):
 def test_parquet_from_the_hub_names_its_classes(read, options, labels):
     content = parquet({"text": ["a", "b", "c"], "label": [1, 0, -1]}, names=["pos", "neg"])
     assert [row[2] for row in read(content, **options)] == labels
+
+
+def test_parquet_with_bytes_and_decimals_and_gzipped(read):
+    content = parquet({"text": ["café".encode(), b"b"], "label": [Decimal("1.00"), Decimal(0)]})
+    assert read(content) == read(gzip.compress(content)) == [("café", "", "1"), ("b", "", "0")]
+    with pytest.raises(InputError, match="row 2: 'text' holds bytes that are not UTF-8"):
+        read(parquet({"text": [b"a", b"\xff"], "label": [0, 1]}))
+
+
+def test_a_long_text_that_parquet_stores_once_does_not_fill_memory(read):
+    pyarrow = pytest.importorskip("pyarrow")
+    texts = pyarrow.DictionaryArray.from_arrays([0] * 1000, ["a" * 2 * MAX_LINE])
+    content = parquet({"text": texts, "label": [0] * 1000})
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="row 1: over 1,000,000 characters"):
+            read(content)
+        assert tracemalloc.get_traced_memory()[1] < 200e6  # of 2,000e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_stray_cell_far_away_does_not_make_a_sheet_huge(read, capsys):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in [HEADER, *ROWS[:2]]:
+        book.active.append(row)
+    book.active["XFD100000"] = "oops"
+    book.save(file := io.BytesIO())
+    assert read(file.getvalue()) == ROWS[:2]
+    assert "1 row with an empty text, first at line 100000" in capsys.readouterr().err
 
 
 def test_excel(read, capsys):

@@ -81,6 +81,61 @@ def test_only_our_own_rows_lose_their_apostrophes(tmp_path, name, rest, ours):
     assert read_pairs(tmp_path / name).text_a == (texts if ours else guarded)
 
 
+GOLD = Pairs(list("abcdef"), None, ["no", "yes"] * 3)
+HALF_RIGHT = ["no", "yes", "no", "no", "yes", "no"]
+
+
+def scored(path, **columns):
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    return read_predictions(path, GOLD)[1]
+
+
+@pytest.mark.parametrize("name", ["predictions", "pred_label", "y_pred", "BERT's prediction"])
+def test_the_prediction_is_read_and_named_and_not_the_true_label(path, capsys, name):
+    columns = {"text": GOLD.text_a, "label": GOLD.labels, "pred": [0.5] * 6, name: HALF_RIGHT}
+    if name.startswith("BERT"):
+        columns["pred_score"] = columns.pop("pred")
+    assert scored(path, **columns) == HALF_RIGHT
+    assert f"the predictions are the column {name!r}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"label": GOLD.labels, "bert": HALF_RIGHT}, "'bert' may be the prediction"),
+        ({"gold_label": GOLD.labels, "label": HALF_RIGHT}, "'label' may be"),
+        ({"label": GOLD.labels, "output": [0, 1, 1, 0, 0, 1]}, "'output' may be"),
+        ({"label": GOLD.labels, "pred_prob": [0.5] * 6}, "'pred_prob' may be"),
+        ({"pred_a": GOLD.labels, "pred_b": HALF_RIGHT}, "any of 'pred_a', 'pred_b'"),
+    ],
+)
+def test_the_prediction_is_not_guessed(path, columns, message):
+    with pytest.raises(InputError, match=f"{message}.*Call the column"):
+        scored(path, **columns)
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ({"text": GOLD.text_a, "label": GOLD.labels}, "equals the true label on every row"),
+        ({"label": HALF_RIGHT, "bert": GOLD.labels}, "'bert' could be the prediction too"),
+        ({"label": HALF_RIGHT, "score": [0.5] * 6}, None),
+        ({"pairID": list("uvwxyz"), "gold_label": GOLD.labels}, None),
+        ({"label": GOLD.labels, "prediction": GOLD.labels}, None),
+    ],
+)
+def test_a_column_called_label_may_hold_predictions(path, capsys, columns, warning):
+    assert scored(path, **columns) == columns.get("label", GOLD.labels)
+    said = capsys.readouterr().err
+    assert warning in said if warning else "warning" not in said
+
+
+def test_a_row_without_its_prediction_does_not_fall_back_on_its_label(path):
+    path.write_text('{"label": "no", "prediction": "yes"}\n{"label": "yes"}\n', encoding="utf-8")
+    with pytest.raises(InputError, match="line 2: found no prediction"):
+        read_predictions(path, GOLD.take([0, 1]))
+
+
 def test_rows_without_an_id_are_left_out_aloud(path, capsys):
     path.write_text("pairID,gold_label\nb,2\na,1\nz,9\n", encoding="utf-8")
     pairs, names = read_predictions(path, rows_with("a", "", "b"))

@@ -145,6 +145,51 @@ def test_dropped_rows_are_counted_and_the_rest_stay_aligned(read, capsys):
     assert "dropped 1 row with an empty text, first at line 4" in message
 
 
+@pytest.mark.parametrize("joiner", ["#", ";", " / ", "+", "&&", " and ", " "])
+def test_two_labels_in_one_cell_are_pointed_out(read, capsys, joiner):
+    read(labelled("sad/angry/angry") + f"a,b,Angry{joiner}sad\n")
+    assert f"line 5: 'Angry{joiner}sad' became a class of its own" in capsys.readouterr().err
+    read(labelled("sad/angry") + f"a,b,sad{joiner}tired\n")
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_list_of_one_label_is_that_label(read, capsys):
+    pairs = read([{"text": "a", "label": label} for label in (["yes"], [], ["no"])])
+    assert pairs.labels == ["yes", "no"]
+    assert "dropped 1 row with no label (''), first at line 2" in capsys.readouterr().err
+
+
+def test_rejected_labels_are_pointed_out(read, capsys):
+    answers = ["accept"] * 1000 + ["reject", "ignore", "accept"]
+    pairs = read([{"text": "a", "label": "x", "answer": answer} for answer in answers])
+    said = capsys.readouterr().err
+    assert "'answer' marks 2 rows as rejected or skipped, first at line 1001" in said
+    assert len(pairs) == 1003 and pairs.extra == {}
+    read("text,status\na,Approved\nb,Rejected\n", label="status")
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_spreadsheets_errors_are_pointed_out(read, capsys):
+    read("s1,s2,label\n#WOW!,a,x\nb,#NAME?,x\n#REF!,c,#VALUE!\n")
+    said = capsys.readouterr().err
+    assert "2 rows with a spreadsheet's error" in said and "first at line 3" in said
+    assert "line 4: the label #VALUE! is a spreadsheet's error" in said
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"data": {"text": "a"}, "annotations": [{"choice": "x"}]},
+        {"text": "a", "meta": {"label": "x"}},
+        {"text": "a", "label": [{"name": "x"}]},
+    ],
+)
+def test_nested_fields_are_named_as_the_cause(read, row):
+    with pytest.raises(InputError, match="nested.*Export a flat table") as error:
+        read([row, row])
+    assert "--header" not in str(error.value)
+
+
 def test_a_totals_row_is_pointed_out(read, capsys):
     read("text,label\n" + "a,0\nb,1\n" * 4 + "Total,4\n")
     assert "only one row has the label '4'" in capsys.readouterr().err
@@ -161,6 +206,8 @@ def test_a_totals_row_is_pointed_out(read, capsys):
         ("premise,hypothesis,label,x", {"text_a": "hypothesis", "text_b": "none"}, ("b", "", "c")),
         ("text,x,label,class", {"label": "class"}, ("a", "", "d")),
         ("text,context,label,x", {"text_b": "context"}, ("a", "b", "c")),
+        ("premise,hypo,label,x", {"text_b": "hypo"}, ("a", "b", "c")),
+        ("x,question,label,reply", {"text_b": "reply"}, ("b", "d", "c")),
     ],
 )
 def test_columns(read, header, options, row):
@@ -175,7 +222,8 @@ def test_columns(read, header, options, row):
         ("text,x,label,class", {}, "line 2.*'label' and 'class'.*--label"),
         ("text,x,label,label", {}, "'label' and 'label'"),
         ("text,sentence,label,x", {}, "--text-a"),
-        ("premise,hypotesis,label,x", {}, "--text-b"),
+        ("premise,hypotesis,label,x", {}, "half of a usual pair.*--text-b"),
+        ("w,x,label,z", {"text_b": "x"}, "no first text.*--text-a"),
         ("premise,hypothesis,label,x", {"text_a": "hypothesis"}, "--text-b none"),
         ("text,x,label,z", {"task": QQP}, "--text-b"),
         ("text,x,label,z", {"text_b": "absent"}, "no column 'absent'"),

@@ -1,4 +1,4 @@
-"""Show what is read from a file: its rows, what was dropped, the label shares and the lengths."""
+"""The command line of `python -m bai_min.data`: show what is read from a file."""
 
 import json
 from collections import Counter
@@ -12,42 +12,86 @@ from ..run.options import Parser
 from ..shortcuts import toy
 from ..shortcuts.overlap import words
 
+_DESCRIPTION = """\
+Show what is read from a file: its columns, its labels, the lengths of its
+texts, and any rows that were dropped. Every command reads a file this way.
+
+Examples:
+  python -m bai_min.data reviews.csv
+      find the text and the label by the names of their columns
+  python -m bai_min.data reviews.csv --text-a body --label stars --labels bad good
+      name the columns yourself, and call the labels 0 and 1 bad and good
+  python -m bai_min.data pairs.tsv --task mnli --dump
+      check the labels against those of a task, and print every row
+"""
+
 
 def describe(pairs: Pairs) -> str:
+    """The number of rows, the labels' shares, the texts' lengths and the first rows."""
     kind = "single texts" if pairs.text_b is None else "pairs"
-    lines = [f"{pairs.source}: {len(pairs):,} {kind}", "", "Labels"]
+    sections = [[f"{pairs.source}: {len(pairs):,} {kind}"], _label_shares(pairs), _lengths(pairs)]
+    if pairs.extra:
+        sections.append(_other_columns(pairs))
+    sections.append(_first_rows(pairs))
+    return "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _label_shares(pairs: Pairs) -> list[str]:
     counts = Counter(pairs.labels)
     width = max(len(repr(name)) for name in counts)
+    lines = ["Labels"]
     for name, count in counts.most_common():
         lines.append(f"  {name!r:<{width}} {count:>9,} {count / len(pairs):>7.1%}")
-    lines += ["", f"{'Words':<8}{'min':>8}{'median':>8}{'95%':>8}{'max':>8}"]
+    return lines
+
+
+def _lengths(pairs: Pairs) -> list[str]:
+    lines = [f"{'Words':<8}{'min':>8}{'median':>8}{'95%':>8}{'max':>8}"]
     for name, texts in (("text_a", pairs.text_a), ("text_b", pairs.text_b)):
         if texts:
-            sizes = sorted(len(words(text)) for text in texts)
-            marks = [sizes[round(share * (len(sizes) - 1))] for share in (0, 0.5, 0.95, 1)]
-            lines.append(f"  {name}" + "".join(f"{mark:>8,}" for mark in marks))
-    if pairs.extra:
-        lines += ["", "Other columns"]
+            lengths = sorted(len(words(text)) for text in texts)
+            quantiles = [lengths[round(q * (len(lengths) - 1))] for q in (0, 0.5, 0.95, 1)]
+            lines.append(f"  {name}" + "".join(f"{length:>8,}" for length in quantiles))
+    return lines
+
+
+def _other_columns(pairs: Pairs) -> list[str]:
+    lines = ["Other columns"]
     for name, cells in pairs.extra.items():
         filled = [cell for cell in cells if cell]
         lines.append(f"  {name}: on {len(filled):,} rows, {len(set(filled)):,} different")
-    lines += ["", "First rows"]
-    for a, b, label in pairs.take(range(min(3, len(pairs)))).rows():
-        shown = [repr(text if len(text) <= 200 else text[:200] + "...") for text in (a, b) if text]
-        lines += [f"  {label!r}", *(f"    {text}" for text in shown)]
-    return "\n".join(lines)
+    return lines
+
+
+def _first_rows(pairs: Pairs) -> list[str]:
+    lines = ["First rows"]
+    for *texts, label in pairs.take(range(min(3, len(pairs)))).rows():
+        lines.append(f"  {label!r}")
+        for text in filter(None, texts):
+            shown = text if len(text) <= 200 else text[:200] + "..."
+            lines.append(f"    {shown!r}")
+    return lines
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = Parser("python -m bai_min.data", __doc__, "FILES task")
-    parser.add_argument("file", help="CSV, TSV, JSON Lines, JSON, Parquet or Excel")
+    parser = Parser("python -m bai_min.data", _DESCRIPTION, "FILES")
+    parser.usage = "%(prog)s FILE [options]"
+    parser.add_argument("file", metavar="FILE", help="CSV, TSV, JSON Lines, JSON, Parquet or Excel")
+    parser.add_argument(
+        "--task",
+        choices=["toy", *TASKS],
+        help="check that the labels are those of this built-in data set, and name them as it does",
+    )
     parser.add_argument("--dump", action="store_true", help="print each row as a line of JSON")
     given = vars(parser.parse_args(argv))
-    file, task, dump = given.pop("file"), given.pop("task", ""), given.pop("dump")
+    file = given.pop("file")
+    task = given.pop("task")
+    dump = given.pop("dump")
+
     known = toy.CLASSES if task == "toy" else ()
     (pairs,) = read_files([file], FileOptions(**given), TASKS.get(task), known)
-    if not dump:
+    if dump:
+        for text_a, text_b, label in pairs.rows():
+            print(json.dumps({"text_a": text_a, "text_b": text_b or None, "label": label}))
+    else:
         print(describe(pairs))
-        return
-    for a, b, label in pairs.rows():
-        print(json.dumps({"text_a": a, "text_b": b if pairs.text_b else None, "label": label}))

@@ -1,42 +1,27 @@
 """Find a task's files in the data folder, and download those that are missing."""
 
-import errno
 import hashlib
 import json
 import os
-import re
 import shutil
-import socket
-import ssl
 import sys
-import time
-import urllib.request
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
-from http.client import HTTPException, HTTPResponse, InvalidURL
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from time import sleep
-from urllib.error import HTTPError
 
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
-from ..data import InputError
+from ..data import InputError, Pairs
 from ..output.atomic import atomic_write, move
-from ..output.messages import duration, note
+from ..output.messages import note
+from ._http import _HUB, _fetch
 from .labelled import UNOFFICIAL_PAWS, read_pairs
 from .tasks import Task
 
-_TIMEOUT = 30  # seconds of silence from a server
-_TRIES = 5  # of each address, with waits of 1, 2, 4 and 8 seconds between them
-_MAX_WAIT = 300  # seconds that a server may ask for
-_MAX_BYTES = 2_000_000_000  # four times the largest real file
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 
 
@@ -56,7 +41,6 @@ def _one(split: str, url: str, sha256: str) -> dict[str, _Remote]:
 
 
 _GITHUB = "https://raw.githubusercontent.com"
-_HUB = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/") + "/"
 _GOLD = (
     f"{_HUB}datasets/copenlu/fever_gold_evidence/resolve/a6b8d891d393e97a4efac791afffb2d7de5e57c6"
 )
@@ -141,35 +125,27 @@ def task_files(
     Optional splits are downloaded along with a missing required one, or when asked for alone.
     """
     splits = [*task.splits, *task.optional]
-    if unknown := [split for split in only if split not in splits]:
-        raise InputError(f"{task.name} has no split {unknown[0]!r}. Choose {', '.join(splits)}.")
-    wanted = [split for split in splits if split in only or not only]
-    required = set(wanted) & set(task.splits) or set(wanted)
+    for split in only:
+        if split not in splits:
+            raise InputError(f"{task.name} has no split {split!r}. Choose {', '.join(splits)}.")
+    wanted = [split for split in splits if split in only] if only else splits
+    required = [split for split in wanted if split in task.splits] or wanted
+
     folder = Path(data_dir or os.environ.get("BAI_DATA") or _cache()).expanduser() / task.name
-    if not required <= _present(folder, wanted).keys():
+    if _missing(folder, required):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            note(f"Waiting for another process that is downloading into {folder}")
-            lock.acquire()
-        try:
-            _download_missing(task, folder, wanted, required)
-        finally:
-            lock.release()
-    files = _present(folder, wanted)
-    for split in wanted:
-        if split not in files:
-            note(f"Skipping the optional split {split}, which is not in {folder}")
-    return files
+        with _lock(folder):
+            if _missing(folder, required):  # another process may have got them meanwhile
+                _download_missing(task, folder, wanted, required)
+    for split in _missing(folder, wanted):
+        note(f"Skipping the optional split {split}, which is not in {folder}")
+    return _present(folder, wanted)
 
 
 def _cache() -> Path:
     usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Caches"}
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache", "bai_min"
-    )
+    base = os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache"
+    return Path(base, "bai_min")
 
 
 def _present(folder: Path, splits: list[str]) -> dict[str, Path]:
@@ -185,63 +161,83 @@ def _present(folder: Path, splits: list[str]) -> dict[str, Path]:
     return files
 
 
-def _download_missing(task: Task, folder: Path, wanted: list[str], required: set[str]) -> None:
-    if required <= _present(folder, wanted).keys():
-        return  # the process that held the lock got them
+def _missing(folder: Path, splits: list[str]) -> list[str]:
+    present = _present(folder, splits)
+    return [split for split in splits if split not in present]
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        note(f"Waiting for another process that is downloading into {folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _download_missing(task: Task, folder: Path, wanted: list[str], required: list[str]) -> None:
     note(f"Some of {task.name}'s files are not in {folder}, so they will be downloaded there")
-    failures: dict[str, list[str]] = {split: [] for split in wanted}
+    failures = []  # (the splits that a source was to give, why it did not)
     for source in _SOURCES[task.name]:
-        have = _present(folder, wanted)
-        todo = {split: source[split] for split in wanted if split in source and split not in have}
-        if not todo:
+        splits = [split for split in _missing(folder, wanted) if split in source]
+        if not splits:
             continue
-        # What has arrived stays here, for the next run, until some source has given these splits.
-        work = folder / f".partial-{next(iter(source))}"
         try:
-            work.mkdir(exist_ok=True)
-            for path in [_prepare(task, split, remote, work) for split, remote in todo.items()]:
-                move(path, folder / path.name)
-            shutil.rmtree(work, ignore_errors=True)
+            _download(task, source, splits, folder)
         except InputError as error:
             note(f"Could not use {error}")
-            for split in todo:
-                failures[split].append(str(error))
-            with suppress(OSError):
-                work.rmdir()  # if nothing has
-    have = _present(folder, wanted)
-    if missing := [split for split in wanted if split in required and split not in have]:
-        reasons = dict.fromkeys(reason for split in missing for reason in failures[split])
+            failures.append((splits, str(error)))
+
+    missing = _missing(folder, required)
+    if missing:
+        reasons = "".join(f"  {why}\n" for splits, why in failures if set(splits) & set(missing))
+        places = ", ".join(f"{folder / split}.jsonl" for split in missing)
         raise InputError(
-            f"could not download {task.name} ({', '.join(missing)}):\n"
-            + "".join(f"  {reason}\n" for reason in reasons)
-            + "Check the connection and run the same command again, or put the unpacked files at "
-            + ", ".join(f"{folder / split}.jsonl" for split in missing)
-            + " by hand (or .tsv, .csv, .json, .txt), or give --data-dir a folder that has them."
+            f"could not download {task.name} ({', '.join(missing)}):\n{reasons}"
+            "Check the connection and run the same command again, or put the unpacked files at "
+            f"{places} by hand (or .tsv, .csv, .json, .txt), or give --data-dir a folder that has "
+            "them."
         )
 
 
-def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
-    """Download one split into `work`. An archive's rows are kept without their parse trees."""
-    suffix = ".jsonl" if remote.member else Path(remote.url.split("?")[0]).suffix
-    fetched = work / hashlib.sha256(remote.url.encode()).hexdigest()
-    path = work / (split + suffix.replace(".parquet", ".jsonl"))
+def _download(task: Task, source: dict[str, _Remote], splits: list[str], folder: Path) -> None:
+    """Put all of these splits in the folder, or none."""
+    # What has arrived stays here, for the next run, until some source has given these splits.
+    work = folder / f".partial-{next(iter(source))}"
+    work.mkdir(exist_ok=True)
     try:
-        if suffix == ".parquet" and not find_spec("pyarrow"):
+        paths = [_prepare(task, split, source[split], work) for split in splits]
+    except InputError:
+        with suppress(OSError):
+            work.rmdir()  # which succeeds only if nothing has arrived
+        raise
+    for path in paths:
+        move(path, folder / path.name)
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
+    """Download one split into `work`, and return the path of a file that is ready for use."""
+    suffix = Path(remote.url.split("?")[0]).suffix
+    is_parquet = suffix == ".parquet"
+    if remote.member or is_parquet:
+        suffix = ".jsonl"
+    path = work / (split + suffix)
+    fetched = work / hashlib.sha256(remote.url.encode()).hexdigest()
+    try:
+        if is_parquet and not find_spec("pyarrow"):
             raise InputError("Parquet needs pyarrow (pip install pyarrow)")
         if not fetched.exists():  # an archive holds several splits
-            _fetch(remote, fetched)
-        if remote.member:  # one member, under our name: the archive's paths are never used
-            with (
-                zipfile.ZipFile(fetched) as archive,
-                archive.open(remote.member) as member,
-                path.open("wb") as file,
-            ):
-                shutil.copyfileobj(member, file)
-            pairs = read_pairs(path, task)
-            names = ["text_a", "text_b", "label", *pairs.extra]
-            rows = zip(pairs.rows(), *pairs.extra.values(), strict=True)
-            _write_rows(path, (dict(zip(names, (*r, *more), strict=True)) for r, *more in rows))
-        elif suffix == ".parquet":
+            _fetch(remote.url, remote.sha256, fetched)
+        if remote.member:
+            _unpack(fetched, remote.member, path)
+            _write_rows(path, _as_dicts(read_pairs(path, task)))  # without MNLI's parse trees
+        elif is_parquet:
             from pyarrow.parquet import read_table
 
             _write_rows(path, read_table(fetched).to_pylist())
@@ -249,132 +245,27 @@ def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
             with fetched.open("rb") as whole, atomic_write(path) as copy:
                 shutil.copyfileobj(whole, copy)
             if not remote.sha256:
-                read_pairs(path, task)
+                read_pairs(path, task)  # refuses what is not the task's data
     except (InputError, zipfile.BadZipFile, zlib.error, KeyError) as error:
         fetched.unlink(missing_ok=True)
         path.unlink(missing_ok=True)
-        raise InputError(f"{remote.url}: {str(error).replace(str(path), 'the answer')}") from None
+        problem = str(error).replace(str(path), "the answer")
+        raise InputError(f"{remote.url}: {problem}") from None
     return path
+
+
+def _unpack(archive: Path, member: str, path: Path) -> None:
+    """One member, under our own name. An archive's paths could lead anywhere."""
+    with zipfile.ZipFile(archive) as zipped, zipped.open(member) as packed, path.open("wb") as file:
+        shutil.copyfileobj(packed, file)
+
+
+def _as_dicts(pairs: Pairs) -> Iterator[dict[str, object]]:
+    for i, (text_a, text_b, label) in enumerate(pairs.rows()):
+        extra = {name: column[i] for name, column in pairs.extra.items()}
+        yield {"text_a": text_a, "text_b": text_b, "label": label, **extra}
 
 
 def _write_rows(path: Path, rows: Iterable[dict[str, object]]) -> None:
     with atomic_write(path) as file:
         file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
-
-
-def _fetch(remote: _Remote, path: Path) -> None:
-    """Download to `path`, and try again after a fault that may pass."""
-    if remote.url.startswith(_HUB) and not _HUB.startswith(("https://", "http://")):
-        raise InputError("HF_ENDPOINT must start with https:// or http://. Mend it, or unset it")
-    note(f"Downloading {remote.url}")
-    part = path.with_suffix(".part")
-    for tried in range(1, _TRIES + 1):
-        try:
-            _continue(remote, part)
-            return move(part, path)
-        except (OSError, HTTPException, ValueError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise  # another source will not help
-            reason, wait = str(error), max(2 ** (tried - 1), _retry_after(error))
-            if remote.url.startswith(_HUB) and getattr(error, "code", None) in (401, 403, 429):
-                reason += " (a valid HF_TOKEN may help)"
-            if wait > _MAX_WAIT:
-                raise InputError(f"{reason}. It asks for a wait of {duration(wait)}") from None
-            if tried == _TRIES or not _may_pass(error, started=part.exists()):
-                raise InputError(reason) from None
-            note(f"{reason}. Trying again in {duration(wait)}")
-        sleep(wait)
-
-
-def _may_pass(error: Exception, started: bool) -> bool:
-    if isinstance(error, HTTPError):
-        return error.code in (408, 429, 500, 502, 503, 504)
-    cause = getattr(error, "reason", error)
-    if isinstance(cause, socket.gaierror):  # offline from the start, or a link that has dropped
-        return started
-    return not isinstance(cause, ValueError | InvalidURL)  # our refusals, and a bad certificate
-
-
-def _retry_after(error: Exception) -> float:
-    """The seconds that a server asks for, as a number or as a date."""
-    text = getattr(error, "headers", {}).get("Retry-After", "").strip()
-    with suppress(ValueError, OverflowError):
-        return (
-            mktime_tz(date) - time.time() if (date := parsedate_tz(text)) else min(int(text), 10**9)
-        )
-    return 0
-
-
-def _continue(remote: _Remote, part: Path) -> None:
-    """Make `part` the whole file. Its bytes are kept only if the server's file is unchanged."""
-    stamp = part.with_suffix(".version")
-    start = part.stat().st_size if part.exists() and stamp.exists() else 0
-    answer = _open(remote.url, start)
-    if start and not (
-        answer.headers.get("Content-Range", "").startswith(f"bytes {start}-")
-        and _version(answer) == stamp.read_bytes()
-    ):
-        if answer.status != 200:  # with 200, it ignored the range and is sending everything
-            answer.close()
-            answer = _open(remote.url, 0)
-        start = 0
-    with answer, part.open("ab" if start else "wb") as file:
-        stamp.unlink(missing_ok=True)
-        if version := _version(answer):
-            stamp.write_bytes(version)
-        size, total = start, _whole_size(answer)
-        with tqdm(initial=start, total=total, unit="B", unit_scale=True, mininterval=1) as bar:
-            while size <= _MAX_BYTES and (chunk := answer.read1(1 << 20)):
-                size += file.write(chunk)
-                bar.update(len(chunk))
-    if size > _MAX_BYTES:
-        part.unlink()
-        raise InputError(f"the answer is over {_MAX_BYTES:,} bytes")
-    if total is not None and size != total:
-        raise ConnectionError(f"the download stopped at {size:,} of {total:,} bytes")
-    with part.open("rb") as whole:
-        digest = hashlib.file_digest(whole, "sha256").hexdigest()
-    stamp.unlink(missing_ok=True)
-    if remote.sha256 and digest != remote.sha256:
-        part.unlink()
-        kind = ConnectionError if start else InputError  # the bytes that were kept may be damaged
-        raise kind(f"its SHA-256 checksum is {digest}, not {remote.sha256}")
-
-
-def _whole_size(answer: HTTPResponse) -> int | None:
-    size = re.search(r"/(\d+)$", answer.headers.get("Content-Range", ""))
-    return int(size[1]) if size else answer.length
-
-
-def _version(answer: HTTPResponse) -> bytes:
-    """What changes when the server's file does. Without it, a download cannot be resumed."""
-    mark, size = answer.headers["ETag"] or answer.headers["Last-Modified"], _whole_size(answer)
-    return f"{mark} {size}".encode() if mark and size else b""
-
-
-def _open(url: str, start: int) -> HTTPResponse:
-    context = ssl.create_default_context()
-    if find_spec("certifi"):  # python.org's Python for macOS has no certificates
-        context.load_verify_locations(import_module("certifi").where())
-    opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=context), _HubToken)
-    headers = {"User-Agent": "bai_min"} | ({"Range": f"bytes={start}-"} if start else {})
-    try:
-        return opener.open(urllib.request.Request(url, headers=headers), timeout=_TIMEOUT)
-    except HTTPError as error:
-        error.close()
-        if start and error.code == 416:  # the file is no longer than our part of it
-            return _open(url, 0)
-        raise
-
-
-class _HubToken(urllib.request.BaseHandler):
-    """Sees each request, redirected ones too, and gives HF_TOKEN to those for the Hub."""
-
-    def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
-        if request.full_url.startswith(_HUB) and (token := os.environ.get("HF_TOKEN", "").strip()):
-            if not re.fullmatch("[!-~]+", token):  # http.client's own refusal would print it
-                raise InputError("HF_TOKEN has characters that no token has. Copy it again")
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        return request
-
-    https_request = http_request

@@ -1,4 +1,4 @@
-"""Rows that a Python program hands over as lists."""
+"""Pairs that a Python program has made itself."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ from ..data import InputError, Pairs
 
 
 def checked(pairs: Pairs, name: str) -> Pairs:
-    """A user's own Pairs, with lists for columns, or a refusal."""
+    """A user's own Pairs, with lists for columns, or a refusal. Messages call them `name`."""
 
     def column(title: str, values: Sequence[str]) -> list[str]:
-        if isinstance(values, str) or not 0 < len(values) == len(pairs.text_a):
+        if isinstance(values, str) or len(values) == 0 or len(values) != len(pairs.text_a):
             raise InputError(f"{name}: {title} must be a list of strings, one for each row.")
         for row, value in enumerate(values):
             if not isinstance(value, str):
@@ -17,10 +17,10 @@ def checked(pairs: Pairs, name: str) -> Pairs:
         return list(values)
 
     return Pairs(
-        column("text_a", pairs.text_a),
-        None if pairs.text_b is None else column("text_b", pairs.text_b),
-        column("labels", pairs.labels),
-        {title: column(title, values) for title, values in pairs.extra.items()},
-        pairs.source or name,
-        pairs.remark,
+        text_a=column("text_a", pairs.text_a),
+        text_b=None if pairs.text_b is None else column("text_b", pairs.text_b),
+        labels=column("labels", pairs.labels),
+        extra={title: column(title, values) for title, values in pairs.extra.items()},
+        source=pairs.source or name,
+        remark=pairs.remark,
     )

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Task:
+    """A published data set. download.py says where its files come from."""
+
     name: str
     labels: tuple[str, ...]
     splits: tuple[str, ...]  # training, development, out of distribution
-    optional: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # further test splits, which are skipped if they are absent
     numbered: bool = True  # whether the publishers' integer labels count through `labels`
 
 
@@ -45,28 +47,39 @@ _SYNONYMS = {
     "not enough info": ("nei", "notenoughinfo", "not enough information"),
     "duplicate": ("duplicates", "duplicated", "is duplicate", "paraphrase", "equivalent"),
 }
-_MEANING = {word: name for name, words in _SYNONYMS.items() for word in (name, *words)}
+_USUAL_NAME = {word: name for name, words in _SYNONYMS.items() for word in (name, *words)}
+
+_WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(\.0+|,00?)?")  # 1, +1, 1.0 or 1,0
+_SCIENTIFIC = re.compile(r"[+-]?[0-9](\.[0-9]+)?e\+?[0-9]{1,2}")  # 1.0e+00, from numpy.savetxt
+# Only between words, so that the grades "A" and "A-" stay apart.
+_SEPARATOR = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 
 
 def label_key(name: str) -> str:
     """What the spellings of one label share: "Not_Sure " and "not sure", or "1.0" and "1"."""
-    name = unicodedata.normalize("NFKC", name).casefold().replace("\u2212", "-")
-    name = "".join(c for c in name if unicodedata.category(c) != "Cf").strip()  # the invisible
-    name = re.sub(r"(?<=\w)\.$", "", name)
-    if number := re.fullmatch(r"\+?(-?[0-9]+)(\.0+|,00?)?", name):
+    name = unicodedata.normalize("NFKC", name).casefold()
+    name = name.replace("\N{MINUS SIGN}", "-")
+    name = "".join(c for c in name if unicodedata.category(c) != "Cf")  # Cf are invisible
+    name = re.sub(r"(?<=\w)\.$", "", name.strip())  # a final period
+
+    number = _WHOLE_NUMBER.fullmatch(name)
+    if number:
         return number[1]
-    if re.fullmatch(r"[+-]?[0-9](\.[0-9]+)?e\+?[0-9]{1,2}", name) and float(name).is_integer():
-        return str(int(float(name)))  # as numpy.savetxt writes it
-    # Only between words, so that the grades "A" and "A-" stay apart.
-    return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", name)
+    if _SCIENTIFIC.fullmatch(name) and float(name).is_integer():
+        return str(int(float(name)))
+    return _SEPARATOR.sub(" ", name)
 
 
 def _meaning(name: str) -> str:
+    """What synonyms share: "NEI" and "not enough info", or "non-paraphrase" and "not_duplicate"."""
     key = re.sub(r"^(-?[0-9]*\.[0-9]*?)0+$", r"\1", label_key(name))  # 0.50 is 0.5
-    rest = key[3:].lstrip()
-    if key not in _MEANING and key[:3] in ("non", "not") and (key[3:4] == " " or rest in _MEANING):
-        return f"not {_MEANING.get(rest, rest)}"
-    return _MEANING.get(key, key)
+    if key in _USUAL_NAME:
+        return _USUAL_NAME[key]
+    if key.startswith(("non", "not")):
+        rest = key[3:].lstrip()
+        if key[3:].startswith(" ") or rest in _USUAL_NAME:  # which leaves out "none" and "note"
+            return f"not {_USUAL_NAME.get(rest, rest)}"
+    return key
 
 
 def match_label(name: str, known: Sequence[str]) -> str | None:
@@ -75,6 +88,7 @@ def match_label(name: str, known: Sequence[str]) -> str | None:
         return name
     for simplify in (label_key, _meaning):
         key = simplify(name)
-        if matches := [other for other in known if simplify(other) == key]:
+        matches = [other for other in known if simplify(other) == key]
+        if matches:
             return matches[0] if len(matches) == 1 else None
     return None
