@@ -1,7 +1,7 @@
 """BAI: find the hidden environments in a training set, then train a model that holds in all.
 
 The method is in data.py, stratify.py, irm.py, train.py and evaluate.py. Start with train.py.
-To use it on your own data, start with `fit`.
+To use it on your own data, start with `fit`, `compare` and `bai_min.audit.audit`.
 """
 
 import os
@@ -10,19 +10,21 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers
+    from .commands._compare import compare
     from .commands.fit import fit
     from .data import InputError, Pairs
     from .methods import METHODS
     from .run.options import Options
     from .run.results import open_run
 
-__all__ = ["METHODS", "InputError", "Options", "Pairs", "fit", "open_run"]
+__all__ = ["METHODS", "InputError", "Options", "Pairs", "compare", "fit", "open_run"]
 
 _MODULE_OF = {
     "METHODS": ".methods",
     "InputError": ".data",
     "Options": ".run.options",
     "Pairs": ".data",
+    "compare": ".commands._compare",
     "fit": ".commands.fit",
     "open_run": ".run.results",
 }

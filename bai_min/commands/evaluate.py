@@ -1,180 +1,264 @@
-"""The command line of `python -m bai_min.evaluate`."""
+"""The command line of `python -m bai_min.evaluate`.
+
+It does one of three jobs: score a model, compare it with another, or score a file of predictions.
+"""
 
 import json
-import re
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..data import InputError, Pairs
 from ..evaluate import score
-from ..output.messages import note
-from ..output.tables import score_table
-from ..reader import read_files
-from ..reader.predictions import read_predictions, write_csv, write_predictions
+from ..output.messages import note, warn
+from ..output.tables import percent, printable, score_table
+from ..reader.predictions import read_predictions, write_predictions
 from ..reader.tasks import TASKS, match_label
-from ..run.classifier import NO_DATA, Classifier, options_for
+from ..run.classifier import NO_DATA, Classifier
 from ..run.options import Options, Parser
-from ..run.results import each, said, with_controls
-from ..run.splits import load_splits, prepare, sample, task_classes, with_groups
-from ..run.verdict import as_text, verdict
+from ..run.results import said
+from ..run.splits import sample, task_classes
 from ..shortcuts.toy import CLASSES
+from ._compare import (
+    _given_splits,
+    _judge,
+    _load,
+    _load_both,
+    _score,
+    _Settings,
+    _task_splits,
+)
+from ._saving import _check_names, _check_replaceable, _rows_header, _write_rows
 from .train import main as train_command  # noqa: F401  # the first release had it here
+
+_Value = TypeVar("_Value")
+
+_DESCRIPTION = """\
+Score a trained text classifier, or say whether it is better than another.
+MODEL is the folder of a run, or a Hugging Face classifier's name or folder.
+A run is scored on its own dev and test rows, unless you name others.
+
+examples:
+  Score a public model on the dev and test sets of a built-in task:
+    python -m bai_min.evaluate cross-encoder/nli-MiniLM2-L6-H768 --task mnli
+
+  Is the new run better than the old one, on a file of your own?
+    python -m bai_min.evaluate runs/new --against runs/old --file test.csv
+
+  Label new texts, with each class's probability:
+    python -m bai_min.evaluate runs/new --file new.csv --save-rows answers.csv"""
 
 
 def _parser() -> Parser:
-    shared = "FILES task data_dir max_eval max_length seed device batch_size model_labels"
-    parser = Parser("python -m bai_min.evaluate", "Score a model or its predictions.", shared)
+    shared = "FILES data_dir max_eval max_length device"
+    parser = Parser("python -m bai_min.evaluate", _DESCRIPTION, shared)
+    parser.usage = "%(prog)s MODEL [--against MODEL] [--file FILE | --task TASK] [options]"
     add = parser.add_argument
-    add("scored", nargs="?", metavar="RUN_OR_MODEL", help="a run folder, or a sequence classifier")
-    add("--split", help="only this split of the task")
-    add("--file", help="your own file, in place of a task")
-    add("--against", metavar="RUN_OR_MODEL", help="compare with this one, and give a verdict")
-    add("--predictions", help="score this file, headed pairID,gold_label, in place of a model")
-    add("--save-predictions", metavar="FILE", help="write such a file")
-    add("--save-rows", metavar="FILE", help="write each row with its answer and probabilities")
-    add("--json", action="store_true", help="print the scores as JSON")
+    add("scored", nargs="?", metavar="MODEL", help="the model to score")
+    add("--file", help="score the rows of this file of your own")
+    add("--task", choices=["toy", *TASKS], help="score the dev and test sets of a built-in task")
+    add("--split", help="score only this split of the task or the run, such as dev")
+    add("--against", metavar="MODEL", help="compare with this model, and advise which to use")
+    add(
+        "--predictions",
+        metavar="FILE",
+        help="in place of a model, score the answers in this file: a row's id, then its class",
+    )
+    add("--save-predictions", metavar="FILE", help="write the model's answers as such a file")
+    add(
+        "--save-rows",
+        metavar="FILE",
+        help="write each row with the model's answer and probabilities, as CSV",
+    )
+    add("--json", action="store_true", help="print the figures as JSON, in place of tables")
+    add(
+        "--model-labels",
+        nargs="+",
+        metavar="CLASS",
+        help="the model's classes in the order of its outputs, if it does not name them",
+    )
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="score twice this many rows at once (default: 32)",
+    )
+    add("--seed", type=int, help="seeds the sample of --max-eval (default: the run's, or 0)")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = (parser := _parser()).parse_args(argv)
-    given = {k: v for k, v in vars(args).items() if k in Options.__dataclass_fields__}
-    saving = args.save_predictions or args.save_rows
+    args = _parse(argv)
+    given = {
+        name: value
+        for name, value in vars(args).items()
+        if name in Options.__dataclass_fields__ and value is not None
+    }
+    settings = _Settings.of(args.scored, given, own_data=bool(args.file))
+    if settings.options.train == NO_DATA and not args.file:
+        raise InputError("Say what to score on, with --task or --file.")
+    if args.save_predictions or args.save_rows:  # a run's own --max-eval would leave rows out
+        settings.options = replace(settings.options, max_eval=given.get("max_eval"))
+
+    if args.predictions:
+        _evaluate_predictions(args, settings)
+    else:
+        _evaluate_model(args, settings)
+
+
+evaluate_command = main  # its name in the first release
+
+
+def _parse(argv: Sequence[str] | None) -> Namespace:
+    parser = _parser()
+    args = parser.parse_args(argv)
     if bool(args.scored) == bool(args.predictions):
         parser.error("give a run or a model, or else --predictions")
     if args.file and args.split:
         parser.error("give --file or --split, not both")
     if args.predictions and (args.against or args.save_rows):
         parser.error("--against and --save-rows need a model, not --predictions")
-    o = options_for(args.scored, given)
-    if o.train == NO_DATA and not args.file:
-        raise InputError("Say what to score on, with --task or --file.")
-    if saving or args.file:  # a run's own --max-eval would leave rows out unasked
-        o = replace(o, max_eval=given.get("max_eval"))
-    if args.file:  # these chose rows of the run's own files
-        o = replace(o, keep_split=given.get("keep_split", ()), sheet=given.get("sheet"))
-    _check_overwrite(args.save_predictions, "pairID,gold_label")
-    _check_overwrite(args.save_rows, "(id,)?text_a,(text_b,)?(label,)?prediction,p_.*")
+    return args
 
-    def classifier(name: str) -> Classifier:
-        stated, length = given.get("model_labels", ()), given.get("max_length")
-        return Classifier(name, classes, stated, o.device, length, bool(args.against))
 
-    classes, metrics = list(task_classes(o)), {}
-    if args.scored:
-        model = classifier(args.scored)
-        classes, metrics = model.classes, model.metrics
-    rival = classifier(args.against) if args.against else None
-    if rival and sorted(rival.classes) != sorted(classes):
-        raise InputError(f"{args.against} and {args.scored} differ in their number of classes.")
-
-    whole = replace(o, max_eval=None) if args.predictions else o  # it is sampled once matched
-    if args.file:
-        how = dict(unlabelled=bool(args.save_rows), strict=not metrics)
-        (pairs,) = read_files([args.file], o, TASKS.get(o.task or ""), classes, **how)
-        pairs = sample(pairs, whole.max_eval, o.seed)
-        splits = {"file": with_groups(pairs, o.group, args.file) if o.group else pairs}
+def _evaluate_model(args: Namespace, settings: _Settings) -> None:
+    rival = None
+    if args.against:
+        model, rival = _load_both(args.scored, args.against, settings)
     else:
-        splits = _task_splits(whole, args.split, metrics, classes)
-    if (args.predictions or saving) and len(splits) > 1:
-        parser.error(f"predictions are for one split: choose --split {' or '.join(splits)}")
+        model = _load(args.scored, list(task_classes(settings.options)), settings, one_of_two=False)
+    classes = model.classes
+    group = settings.options.group
 
-    logits: dict[str, Tensor] = {}
-    for name, pairs in splits.items():
-        if args.predictions:
-            pairs, logits[name], classes = _predicted(args.predictions, pairs, classes, o)
-        else:
-            logits[name] = model.logits(pairs, name, 2 * o.batch_size)
-        if args.save_rows:
-            _write_rows(args.save_rows, pairs, logits[name], classes)
-        if "" in pairs.labels:
-            labelled = [i for i, label in enumerate(pairs.labels) if label]
-            note(f"{len(pairs) - len(labelled):,} rows have no label, and are not scored.")
-            if not labelled:
-                return
-            pairs, logits[name] = pairs.take(labelled), logits[name][labelled]
-        if args.save_predictions:
-            write_predictions(args.save_predictions, pairs, said(logits[name], classes, pairs))
-        splits[name] = pairs
+    _check_output_names(args, [model, rival] if rival else [model])
+    splits = _splits(args, settings, model)
+    if args.save_rows:
+        header = _rows_header(_only(splits), classes, group)
+        _check_replaceable(Path(args.save_rows).expanduser(), header, "prediction")
 
-    if not rival:
-        scores = each(score, {"model": logits}, classes, splits)
-        print(json.dumps(scores["model"], indent=1) if args.json else score_table(scores))
+    logits = _score(model, splits, settings)
+    if args.save_rows:
+        _write_rows(Path(args.save_rows).expanduser(), _only(splits), _only(logits), classes, group)
+        splits, logits = _labelled(splits, logits)
+        if not splits:
+            return
+    if args.save_predictions:
+        _save_predictions(args.save_predictions, _only(splits), _only(logits), classes)
+
+    if rival:
+        comparison = _judge(model, rival, splits, logits, settings)
+        print(json.dumps(vars(comparison), indent=1) if args.json else comparison.table())
+    else:
+        for name, pairs in splits.items():
+            _warn_of_training_rows(model, name, pairs, logits[name])
+        _print_scores(splits, logits, classes, args.json)
+
+
+def _evaluate_predictions(args: Namespace, settings: _Settings) -> None:
+    options = settings.options
+    _check_output_names(args, [])
+    all_rows = replace(settings, options=replace(options, max_eval=None))  # sampled once matched
+    splits = _splits(args, all_rows, None)
+    (name,) = splits
+    pairs, logits, classes = _predicted(args.predictions, splits[name], options)
+    if args.save_predictions:
+        _save_predictions(args.save_predictions, pairs, logits, classes)
+    _print_scores({name: pairs}, {name: logits}, classes, args.json)
+
+
+def _splits(args: Namespace, settings: _Settings, model: Classifier | None) -> dict[str, Pairs]:
+    classes = model.classes if model else list(task_classes(settings.options))
+    if args.file:
+        return _given_splits(args.file, settings, classes, unlabelled=bool(args.save_rows))
+    splits = _task_splits(settings.options, args.split, model.metrics if model else {}, classes)
+    if len(splits) > 1 and (args.predictions or args.save_predictions or args.save_rows):
+        _parser().error(f"predictions are for one split: choose --split {' or '.join(splits)}")
+    return splits
+
+
+def _only(by_split: dict[str, _Value]) -> _Value:
+    """What is given for the one split that there is."""
+    (value,) = by_split.values()
+    return value
+
+
+def _labelled(
+    splits: dict[str, Pairs], logits: dict[str, Tensor]
+) -> tuple[dict[str, Pairs], dict[str, Tensor]]:
+    """The one split and its logits, less the rows that have no label. Empty if none is left."""
+    (name,) = splits
+    rows = [row for row, label in enumerate(splits[name].labels) if label]
+    if len(rows) < len(splits[name]):
+        note(f"{len(splits[name]) - len(rows):,} rows have no label, and are not scored.")
+    if not rows:
+        return {}, {}
+    return {name: splits[name].take(rows)}, {name: logits[name][rows]}
+
+
+def _predicted(path: str, pairs: Pairs, options: Options) -> tuple[Pairs, Tensor, list[str]]:
+    """The rows that a predictions file covers, its answers as one-hot logits, and the classes."""
+    pairs, answers = read_predictions(path, pairs, TASKS.get(options.task or ""), options)
+    classes = [*pairs.labels, *task_classes(options)]
+    if "non-entailment" in classes:
+        classes += TASKS["mnli"].labels
+    classes = list(dict.fromkeys(classes))
+
+    class_of = {}
+    for answer in sorted(set(answers)):
+        matched = match_label(answer, classes)
+        if not matched:
+            raise InputError(f"{path}: unknown label {answer!r}. Expected {', '.join(classes)}.")
+        class_of[answer] = matched
+    if "non-entailment" in pairs.labels:  # merge the other two, as HANS's official scorer does
+        classes = list(CLASSES)
+        class_of = {k: v if v in classes else "non-entailment" for k, v in class_of.items()}
+
+    # As a column, the answers stay with their rows in a sample.
+    pairs = replace(pairs, extra=pairs.extra | {"answer": [class_of[x] for x in answers]})
+    pairs = sample(pairs, options.max_eval, options.seed)
+    predictions = torch.tensor([classes.index(name) for name in pairs.extra["answer"]])
+    return pairs, torch.eye(len(classes))[predictions], classes
+
+
+def _check_output_names(args: Namespace, models: list[Classifier]) -> None:
+    """The inputs are the files on the command line, and those that the runs were made from."""
+    inputs = [args.file, args.predictions]
+    for model in models:
+        config = model.metrics.get("config", {})
+        inputs += [config.get("train"), config.get("dev"), *config.get("ood", ())]
+    _check_names(
+        {"--save-rows": args.save_rows, "--save-predictions": args.save_predictions}, inputs
+    )
+    if args.save_predictions:
+        path = Path(args.save_predictions).expanduser()
+        _check_replaceable(path, ["pairID", "gold_label"], "gold_label")
+
+
+def _save_predictions(path: str, pairs: Pairs, logits: Tensor, classes: list[str]) -> None:
+    write_predictions(Path(path).expanduser(), pairs, said(logits, classes, pairs))
+
+
+def _warn_of_training_rows(model: Classifier, split: str, pairs: Pairs, logits: Tensor) -> None:
+    unseen = [row for row, seen in enumerate(model._seen(pairs)) if not seen]
+    if len(unseen) == len(pairs):
         return
-    if o.train and not o.dev and "dev" in splits:
-        rival.check_unseen(splits["dev"])
-    same = args.against == args.scored  # two rows need two names
-    order = [rival.classes.index(name) for name in classes]
-    theirs = {k: rival.logits(v, k, 2 * o.batch_size)[:, order] for k, v in splits.items()}
-    models = with_controls(args.scored, logits, theirs, old := args.against + " " * same)
-    scores = each(score, models, classes, splits)
-    judged = verdict(each(said, models, classes, splits), splits, old)
-    as_json = json.dumps({"scores": scores, "verdict": judged}, indent=1)
-    print(as_json if args.json else f"{score_table(scores)}\n\n{as_text(judged)}")
+    message = (
+        f"{model.name} was trained on {len(pairs) - len(unseen):,} of the {len(pairs):,} rows of "
+        f"{pairs.source or split}. They flatter its score, and count as no gain."
+    )
+    if unseen:
+        accuracy = score(logits[unseen], model.classes, pairs.take(unseen))["accuracy"]
+        message += f" On the other {len(unseen):,} it scores {percent(accuracy)}."
+    warn(printable(message))
 
 
-evaluate_command = main  # its name in the first release
-
-
-def _task_splits(
-    o: Options, split: str | None, metrics: dict[str, Any], classes: list[str]
-) -> dict[str, Pairs]:
-    only: list[str] = []
-    if (task := TASKS.get(o.task or "")) and not o.ood:  # spare the training set's download
-        published = (*task.splits, *task.optional)
-        only = [split] if split in published and not o.plant else list(published[1:])  # type: ignore[list-item]
-    splits = load_splits(o, only if split != "train" else [], classes)
-    splits = prepare(splits, metrics.get("classes") or task_classes(o), o)
-    if o.train and not o.dev and splits["train"].sha256() != metrics["data"]["train"]["sha256"]:
-        raise InputError(
-            f"With this --seed and {o.train} as it is now, the held-out rows are not the run's. "
-            "Restore both, or score another --file."
-        )
-    if split and split not in splits:
-        raise InputError(f"There is no split {split!r}. Expected one of {', '.join(splits)}.")
-    return {k: v for k, v in splits.items() if k == split or (not split and k != "train")}
-
-
-def _predicted(
-    path: str, pairs: Pairs, classes: list[str], o: Options
-) -> tuple[Pairs, Tensor, list[str]]:
-    """The rows that a predictions file covers, and its answers as one-hot logits."""
-    pairs, names = read_predictions(path, pairs, TASKS.get(o.task or ""), o)
-    known = list(dict.fromkeys([*pairs.labels, *classes]))
-    if "non-entailment" in known:
-        known = list(dict.fromkeys([*known, *TASKS["mnli"].labels]))
-    matched = {name: match_label(name, known) or "" for name in set(names)}
-    if unknown := [name for name in matched if not matched[name]]:
-        raise InputError(f"{path}: unknown label {min(unknown)!r}. Expected {', '.join(known)}.")
-    if "non-entailment" in pairs.labels:  # as the official scorer counts them
-        known = list(CLASSES)
-        matched = {k: v if v in known else "non-entailment" for k, v in matched.items()}
-    pairs = replace(pairs, extra=pairs.extra | {"answer": [matched[name] for name in names]})
-    pairs = sample(pairs, o.max_eval, o.seed)
-    index = torch.tensor([known.index(name) for name in pairs.extra["answer"]])
-    return pairs, torch.eye(len(known))[index], known
-
-
-def _write_rows(path: str, pairs: Pairs, logits: Tensor, classes: list[str]) -> None:
-    columns: dict[str, Any] = {"id": pairs.extra.get("id"), "text_a": pairs.text_a}
-    columns |= {"text_b": pairs.text_b, "label": any(pairs.labels) and pairs.labels}
-    columns["prediction"] = [classes[k] for k in logits.argmax(1).tolist()]
-    p = logits.softmax(1).double().round(decimals=6)
-    columns |= {f"p_{name}": p[:, k].tolist() for k, name in enumerate(classes)}
-    columns = {name: column for name, column in columns.items() if column}
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
-    note(f"Wrote {len(pairs):,} rows to {path}.")
-
-
-def _check_overwrite(path: str | None, ours: str) -> None:
-    """Only a file that this option wrote before, by its header, may be replaced."""
-    if path and Path(path).exists() and Path(path).stat().st_size:
-        with Path(path).open("rb") as file:
-            header = file.readline(1000).replace(b'"', b"").strip()
-        if not re.fullmatch(ours.encode(), header):
-            raise InputError(f"{path} holds something else. Choose another file to save to.")
+def _print_scores(
+    splits: dict[str, Pairs], logits: dict[str, Tensor], classes: list[str], as_json: bool
+) -> None:
+    scores = {name: score(logits[name], classes, pairs) for name, pairs in splits.items()}
+    print(json.dumps(scores, indent=1) if as_json else score_table({"model": scores}))

@@ -3,7 +3,6 @@
 A row that a model trained on is no evidence, and the copies of a row are together worth one.
 """
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,21 +35,20 @@ class _Split:
         self.weights = np.where(self.seen, 0.0, 1 / copies)
         self.distinct_rows = round(self.weights.sum())
 
+        self.label_numbers = _numbered(pairs.labels)
         self.class_sizes = _sizes(pairs.labels, self.weights)
         self.sizable_classes = {
             label: size for label, size in self.class_sizes.items() if size >= _ENOUGH_IN_A_CLASS
         }
         self.majority = max(self.class_sizes, key=self.class_sizes.__getitem__)
+        self.majority_right = self.right([self.majority] * len(pairs))
         self.enough_rows = self.distinct_rows >= _ENOUGH_ROWS and len(self.sizable_classes) >= 2
         sizes = self.sizable_classes.values()
         self.imbalanced = bool(sizes) and max(sizes) >= _IMBALANCE * min(sizes)
 
     def right(self, answers: Sequence[str]) -> np.ndarray:
         """(D,): whether each answer is the row's label."""
-        return np.array([a == label for a, label in zip(answers, self.pairs.labels, strict=True)])
-
-    def constant_answers(self) -> list[str]:
-        return [self.majority] * len(self.pairs)
+        return np.array(answers, object) == np.array(self.pairs.labels, object)
 
 
 @dataclass
@@ -68,9 +66,8 @@ class _Measure:
     changes: dict[str, Change] = field(default_factory=dict)
     strict_changes: dict[str, Change] = field(default_factory=dict)
 
-    def change(self, new: Sequence[str], old: Sequence[str], error: float) -> Change:
-        counts = _count(self.split.right(new), self.split.right(old), self.cells, self.weights)
-        return self.interval(counts, error)
+    def change(self, new_right: np.ndarray, old_right: np.ndarray, error: float) -> Change:
+        return self.interval(_count(new_right, old_right, self.cells, self.weights), error)
 
 
 @dataclass
@@ -99,25 +96,28 @@ def _gather(
     *rival_names, new = models
     answers = models[new]
     splits = [_Split(name, pairs[name], seen.get(name)) for name in answers]
-    rivals = {name: models[name] for name in rival_names}
+    right = {}  # {model: {split: (D,)}}
+    for name, by_split in models.items():
+        right[name] = {split.name: split.right(by_split[split.name]) for split in splits}
+    rivals = {name: right[name] for name in rival_names}
     if not rivals:
-        rivals["majority"] = {split.name: split.constant_answers() for split in splits}
+        rivals["majority"] = {split.name: split.majority_right for split in splits}
 
     measures = [measure for split in splits for measure in _measures_of(split)]
     # Among many measures, one will look like a gain by luck. So they share the error between them.
     looks = max(sum(measure.enough_rows for measure in measures), 1)
     for measure in measures:
-        name = measure.split.name
-        for rival, theirs in rivals.items():
-            both = (answers[name], theirs[name])
-            measure.changes[rival] = measure.change(*both, _ERROR)
-            measure.strict_changes[rival] = measure.change(*both, _ERROR / looks)
+        for rival in rivals:
+            new_right = right[new][measure.split.name]
+            rival_right = rivals[rival][measure.split.name]
+            measure.changes[rival] = measure.change(new_right, rival_right, _ERROR)
+            measure.strict_changes[rival] = measure.change(new_right, rival_right, _ERROR / looks)
 
-    useful_on = {new: _useful_on(answers, splits)}
-    if rival_names:
-        useful_on[old] = _useful_on(models[old], splits)
-    replaced = old if rival_names else None
-    return _Evidence(new, replaced, answers, splits, measures, useful_on, removed, ranking)
+    useful_on = {new: _useful_on(right[new], splits)}
+    if not rival_names:
+        return _Evidence(new, None, answers, splits, measures, useful_on, removed, ranking)
+    useful_on[old] = _useful_on(right[old], splits)
+    return _Evidence(new, old, answers, splits, measures, useful_on, removed, ranking)
 
 
 def _measures_of(split: _Split) -> list[_Measure]:
@@ -138,12 +138,11 @@ def _accuracy(split: _Split) -> _Measure:
 
 def _balanced_accuracy(split: _Split) -> _Measure:
     """The mean of the classes' accuracies. A class of very few rows would only add noise."""
-    labels = split.pairs.labels
-    weights = split.weights * [label in split.sizable_classes for label in labels]
+    sizable = np.array([label in split.sizable_classes for label in split.class_sizes])  # (K,)
+    cells = split.label_numbers
+    weights = split.weights * sizable[cells]
     name = f"{split.name} with balanced classes"
-    return _Measure(
-        name, "balanced", split, _numbered(labels), weights, _mean_change, split.enough_rows
-    )
+    return _Measure(name, "balanced", split, cells, weights, _mean_change, split.enough_rows)
 
 
 def _worst_group(split: _Split) -> _Measure:
@@ -163,19 +162,18 @@ def _smallest_group(split: _Split) -> int:
     return min(_sizes(_group_cells(split), split.weights).values())
 
 
-def _useful_on(answers: Answers, splits: list[_Split]) -> list[str]:
+def _useful_on(right: Mapping[str, np.ndarray], splits: list[_Split]) -> list[str]:
     """The splits on which a model surely beats every constant answer.
 
     Where 98% of rows are "ok", a model can find most frauds and still be less accurate than always
     answering "ok". So a win in balanced accuracy counts as well.
     """
+    error = _ERROR / len(splits)
     useful = []
     for split in splits:
-        both = (answers[split.name], split.constant_answers())
-        error = _ERROR / len(splits)
-        gain = _accuracy(split).change(*both, error)
-        balanced_gain = _balanced_accuracy(split).change(*both, error)
-        if split.enough_rows and (gain.low > 0 or balanced_gain.low > 0):
+        measures = [_accuracy(split), _balanced_accuracy(split)]
+        gains = [m.change(right[split.name], split.majority_right, error) for m in measures]
+        if split.enough_rows and any(gain.low > 0 for gain in gains):
             useful.append(split.name)
     return useful
 
@@ -187,8 +185,6 @@ def _numbered(values: Iterable[Hashable]) -> np.ndarray:
 
 
 def _sizes(values: Sequence[Any], weights: np.ndarray) -> dict[Any, int]:
-    """How many rows of evidence have each value."""
-    totals: Counter[Any] = Counter()
-    for value, weight in zip(values, weights.tolist(), strict=True):
-        totals[value] += weight
-    return {value: round(total) for value, total in totals.items()}
+    """How many rows of evidence have each value, in the order of `_numbered`."""
+    totals = np.bincount(_numbered(values), weights).tolist()
+    return dict(zip(dict.fromkeys(values), map(round, totals), strict=True))

@@ -36,8 +36,11 @@ class _Reading:
     accuracy: float  # the mean over the labels, so that a constant answer gets no more than chance
 
 
-def _check_setup(model: Classifier, pairs: Pairs) -> None:
-    """Warn if another order of the model's classes, or of the two texts, scores far higher."""
+def _check_setup(model: Classifier, pairs: Pairs, may_merge: bool = False) -> None:
+    """Warn if another order of the model's classes, or of the two texts, scores far higher.
+
+    `may_merge` says that the command lets one label stand for several classes.
+    """
     sample = _even_sample(pairs, model.classes)
     num_labels = len(set(sample.labels))
     if num_labels < 2 or len(sample) < 2 * num_labels:
@@ -45,22 +48,28 @@ def _check_setup(model: Classifier, pairs: Pairs) -> None:
     with quiet():
         logits = model.logits(sample)
     given = _reading(logits, model.classes, sample, exchanged=False)
-    if given.accuracy > 1 - _FAR_HIGHER:
-        return
-
-    others = [_reading(logits, _best_order(logits, model.classes, sample), sample, False)]
-    if sample.text_b is not None:
-        with quiet():
-            logits = model.logits(replace(sample, text_a=sample.text_b, text_b=sample.text_a))
-        others.append(_reading(logits, model.classes, sample, True))
-        others.append(_reading(logits, _best_order(logits, model.classes, sample), sample, True))
 
     best = given
-    for other in others:  # the simpler explanations come first
-        if _is_far_higher(other, best, num_labels):
-            best = other
+    if given.accuracy <= 1 - _FAR_HIGHER:
+        for other in _other_readings(model, sample, logits):
+            if _is_far_higher(other, best, num_labels):
+                best = other
     if best is not given:
         warn(printable(_explanation(model, given, best)))
+    if may_merge and not best.exchanged:
+        _check_merged_label(model, sample, logits)
+
+
+def _other_readings(model: Classifier, sample: Pairs, logits: Tensor) -> list[_Reading]:
+    """The likelier mistakes come first: a later one must do far better to be preferred."""
+    reordered = _reading(logits, _best_order(logits, model, sample), sample, exchanged=False)
+    if sample.text_b is None:
+        return [reordered]
+    with quiet():
+        logits = model.logits(replace(sample, text_a=sample.text_b, text_b=sample.text_a))
+    exchanged = _reading(logits, model.classes, sample, exchanged=True)
+    both = _reading(logits, _best_order(logits, model, sample), sample, exchanged=True)
+    return [exchanged, reordered, both]
 
 
 def _even_sample(pairs: Pairs, classes: Sequence[str]) -> Pairs:
@@ -93,8 +102,9 @@ def _label_weights(sample: Pairs) -> list[float]:
     return [1 / sizes[label] for label in sample.labels]
 
 
-def _best_order(logits: Tensor, classes: Sequence[str], sample: Pairs) -> list[str]:
+def _best_order(logits: Tensor, model: Classifier, sample: Pairs) -> list[str]:
     """The names for the model's outputs that fit the labels best, chosen greedily."""
+    classes = model.classes
     fit = 1e-9 * np.eye(len(classes))  # [output, name]. In a tie, an output keeps its name.
     outputs = logits.argmax(1).tolist()
     for output, label, weight in zip(outputs, sample.labels, _label_weights(sample), strict=True):
@@ -102,6 +112,11 @@ def _best_order(logits: Tensor, classes: Sequence[str], sample: Pairs) -> list[s
             fit[output, classes.index(label)] += weight
         else:  # a label such as "non-entailment" stands for all the other classes
             fit[output] += weight * (np.array(classes) != label.removeprefix("non-"))
+
+    if not model._named_by_user:  # then no slip can concern a class that the rows lack
+        for k, name in enumerate(classes):
+            if name not in sample.labels:
+                fit[k, k] = np.inf
 
     order = list(classes)
     for _ in classes:
@@ -135,10 +150,9 @@ def _explanation(model: Classifier, given: _Reading, best: _Reading) -> str:
         )
     if best.classes != given.classes:
         changes.append("its classes in another order")
-        names = " ".join(f'"{name}"' if " " in name else name for name in best.classes)
         remedies.append(
-            f"Try --model-labels {names}, or check the order of --labels if the rows' labels are "
-            "numbers."
+            f"Try --model-labels {_as_typed(best.classes)}. If the rows' labels are numbers, check "
+            "the order of --labels first."
         )
     return (
         f"{model.name} scores {percent(given.accuracy)} on {len(given.right):,} sample rows, but "
@@ -147,27 +161,28 @@ def _explanation(model: Classifier, given: _Reading, best: _Reading) -> str:
     )
 
 
-def _check_merged_label(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> None:
+def _check_merged_label(model: Classifier, sample: Pairs, logits: Tensor) -> None:
     """Warn if one of a file's two labels seems to include classes that the file lacks.
 
-    SciTail has only "entails" and "neutral", and its "neutral" includes contradiction.
+    The data set SciTail has only "entails" and "neutral", and its "neutral" includes contradiction.
     """
-    labels = sorted(set(pairs.labels))
-    if len(labels) != 2 or len(classes) <= 2 or not set(labels) <= set(classes):
+    labels = set(sample.labels)
+    if len(labels) != 2 or not labels < set(model.classes):
         return
-    predictions = answers(logits, classes, labels)
+    predictions = answers(logits, model.classes, labels)
     outside = [row for row, answer in enumerate(predictions) if answer not in labels]
-    if len(outside) < 0.02 * len(pairs):
+    if len(outside) < 0.02 * len(sample):
         return
-    catch_all, _ = Counter(pairs.labels[row] for row in outside).most_common(1)[0]
+    catch_all, _ = Counter(sample.labels[row] for row in outside).most_common(1)[0]
     lacking, _ = Counter(predictions[row] for row in outside).most_common(1)[0]
-    labels.remove(catch_all)
-    kept = labels[0]
-    names = " ".join(f'"{name}"' if " " in name else name for name in (kept, f"non-{kept}"))
-    warn(
-        printable(
-            f"The model answers {len(outside):,} of {len(pairs):,} rows with a class that no row "
-            f"has, such as {lacking!r}, and those count as wrong. If {catch_all!r} here means "
-            f"anything but {kept!r}, give --labels {names}."
-        )
+    (kept,) = labels - {catch_all}
+    message = (
+        f"{model.name} answers {len(outside):,} of {len(sample):,} sample rows with a class that "
+        f"no row has, such as {lacking!r}, and those count as wrong. If {catch_all!r} here means "
+        f"anything but {kept!r}, give --labels {_as_typed([kept, f'non-{kept}'])}."
     )
+    warn(printable(message))
+
+
+def _as_typed(names: Sequence[str]) -> str:
+    return " ".join(f'"{name}"' if " " in name else name for name in names)

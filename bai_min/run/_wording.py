@@ -144,6 +144,8 @@ def _notes_on_the_table(evidence: _Evidence, decision: _Decision, old: str) -> l
         notes.append('"With balanced classes", a rare class counts as much as a common one.')
     if "worst group" in kinds:
         notes.append('The "worst group" is the class within a group on which a model does worst.')
+    if evidence.removed:
+        notes.append("A shortcut is measured on the run's own held-out rows, with a 95% interval.")
 
     looks = sum(measure.enough_rows for measure in evidence.measures)
     if any(_is_sure_only_alone(measure, decision) for measure in evidence.measures):
@@ -191,7 +193,7 @@ def _of_imbalance(split: _Split, evidence: _Evidence) -> list[str]:
     """Beside a large majority class, a useful model's accuracy can look poor."""
     useful = f"{evidence.new} is useful on {_place(split.name)}: it tells the classes apart"
     right = split.weights @ split.right(evidence.answers[split.name])
-    if right <= split.weights @ split.right(split.constant_answers()):
+    if right <= split.weights @ split.majority_right:
         return [f"{useful}. But always answering {split.majority!r} is at least as accurate there."]
     return [f"{useful}, as no constant answer does."] if split.imbalanced else []
 

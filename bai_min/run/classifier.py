@@ -72,6 +72,7 @@ class Classifier:
                 f"{self.name} has {len(names)} classes. Give that many --model-labels."
             )
 
+        self._named_by_user = bool(stated)
         names = list(stated) or names
         self.classes = _spelled_as(names, list(wanted))
         if not self.classes:
