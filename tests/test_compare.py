@@ -20,11 +20,12 @@ CLASSES = ["bad", "fine", "<b>good</b> | $x$"]
 
 
 def reviews(size, seed):
-    """Rows whose first word names the class."""
+    """Rows whose first words name the class."""
     rng = random.Random(seed)
     return [
         {
-            "text": f"cue{i % 3} " + " ".join(f"w{rng.randrange(50)}" for _ in range(4)),
+            "text": f"cue{i % 3} hint{i % 3} sign{i % 3} "
+            + " ".join(f"w{rng.randrange(50)}" for _ in range(4)),
             "label": CLASSES[i % 3],
             "shop": "ab"[i % 2],
         }
@@ -146,7 +147,7 @@ def test_classes_in_the_wrong_order_get_a_warning_with_the_right_order(good, com
     first, second, third = good.classes
     for wrong in ([second, third, first], [first, third, second]):
         err = command(evaluate_command, *flags, "--model-labels", *wrong)[2]
-        assert "but 100.0" in err and f'--model-labels "{first}" {second} {third}' in err
+        assert "but 100.0" in err and f'--model-labels {first} {second} "{third}"' in err
     assert "warning" not in command(evaluate_command, *flags)[2]
 
 

@@ -42,7 +42,7 @@ def advice(judged):
 # The intervals
 
 
-@pytest.mark.parametrize("size", [6, 30, 100])
+@pytest.mark.parametrize("size", [6, 20, 80])
 def test_the_exact_coverage_of_a_change_is_at_least_93_percent(size):
     """Every outcome of `size` rows is listed, with its multinomial probability."""
     outcomes = [(a, b) for a in range(size + 1) for b in range(size + 1 - a)]
@@ -50,10 +50,10 @@ def test_the_exact_coverage_of_a_change_is_at_least_93_percent(size):
     changes = [_mean_change(_Counts(*np.array([[size], [0], [a], [b]])), 0.05) for a, b in outcomes]
     low, high = np.array([(change.low, change.high) for change in changes]).T
     gained, lost = np.array(outcomes).T
-    for p_gained in np.arange(0, 0.7, 0.01):
-        for p_lost in (0, 0.01, 0.05, 0.15, 0.3):
+    for p_gained in np.arange(0, 1, 0.02):
+        for p_lost in np.array([0, 0.02, 0.1, 0.3, 1]) * (1 - p_gained):
             chances = ways * p_gained**gained * p_lost**lost
-            chances *= (1 - p_gained - p_lost) ** (size - gained - lost)
+            chances *= max(1 - p_gained - p_lost, 0) ** (size - gained - lost)
             truth = p_gained - p_lost
             assert chances[(low <= truth) & (truth <= high)].sum() >= 0.93
 
@@ -179,7 +179,7 @@ def test_the_advice_comes_first_and_the_seed_is_mentioned():
     judged = judge(rows("xy" * 200), range(100), ())
     first, table, notes = judged["text"].split("\n\n")
     assert first == "Use bai: it gains on dev, and shows no loss."
-    assert "+25.0 (+20.6 to +29.4)" in table and "one run cannot show" in notes
+    assert "+25.0 (+20.5 to +29.4)" in table and "one run cannot show" in notes
 
 
 # Removals

@@ -54,11 +54,15 @@ def _mean_change(counts: _Counts, error: float) -> Change:
     if num_cells == 0:
         return Change(0.0, -1.0, 1.0)  # without rows, nothing is known
     z = NormalDist().inv_cdf(1 - error / 2)
-    value = ((counts.gained - counts.lost) / counts.rows).mean()
+    net_gain = counts.gained - counts.lost
+    value = (net_gain / counts.rows).mean()
+    cautious_value = (net_gain / (counts.rows + z**2 / 2)).mean()  # with the pretended rows below
     deviation = np.sqrt(_variance_of_change(counts, z).sum()) / num_cells
     half_a_row = 0.5 / counts.rows.min() / num_cells  # since rows are whole
     margin = z * deviation + half_a_row
-    return _clipped(value, value - margin, value + margin)
+    low = min(value, cautious_value) - margin
+    high = max(value, cautious_value) + margin
+    return _clipped(value, low, high)
 
 
 def _variance_of_change(counts: _Counts, z: float) -> np.ndarray:
@@ -72,7 +76,7 @@ def _variance_of_change(counts: _Counts, z: float) -> np.ndarray:
     rows = counts.rows + 2 * extra
     gained = (counts.gained + extra) / rows
     lost = (counts.lost + extra) / rows
-    return (gained + lost - (gained - lost) ** 2) / rows
+    return (gained + lost - (gained - lost) ** 2) / counts.rows
 
 
 def _variance_of_accuracy(right: np.ndarray, rows: np.ndarray, z: float) -> np.ndarray:
