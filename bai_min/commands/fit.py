@@ -1,41 +1,44 @@
 """A whole run in one call, as the command line makes it."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..data import InputError, Pairs
 from ..methods import apply, check_method, check_name, edition_of, passes
 from ..output.messages import note
-from ..reader.lists import checked
+from ..reader._memory import _read_splits
 from ..run import Run
 from ..run._calls import _check_keywords, _keeping_random_state
 from ..run._editions import _is_first_edition
-from ..run.classifier import NO_DATA
+from ..run.classifier import NO_DATA, Classifier
 from ..run.devices import by_first, on_device, pick_device, rank
 from ..run.folder import open_store, resumed
 from ..run.options import Options, _keywords
 from ..run.results import Result, open_run, summarise, write_run
 
 
-def fit(data: Pairs | Mapping[str, Pairs] | None = None, **options: Any) -> Result:
-    """Train and score a method. The keywords are the fields of `Options`.
+def fit(data: Any = None, **options: Any) -> Result:
+    """Train a method, and judge it against ordinary training.
 
-    `data` takes the place of a task or files: the training rows, or a dict of "train", an
-    optional "dev", and any out-of-distribution splits. Without `out`, nothing is written.
+        result = fit(df, preset="laptop", method="adjust", shortcut=["word:bird"])
+
+    `data` is a table of texts and labels: a DataFrame, a Dataset, a list of dicts, a dict of
+    columns, `Pairs` or a path. It may also be a DatasetDict, or a dict of tables with "train", an
+    optional "dev", and any others to score on. Without `data`, give `task=` or `train=`.
+
+    The keywords are the fields of `Options`, which `python -m bai_min.train --help` explains.
+    Without `out=`, nothing is written.
     """
     with _keywords(), _keeping_random_state():
         _check_keywords(options, Options.__dataclass_fields__)
-        splits = None
         if data is not None:
             _check_no_other_data(options)
-            splits = _own_splits({"train": data} if isinstance(data, Pairs) else data)
             options["train"] = NO_DATA
-
         chosen = Options(**resumed(options))
         check_name(chosen.method)
         _mention_surprises(chosen, options)
         with on_device(pick_device(chosen.device)):
+            splits = None if data is None else _read(data, chosen)
             run = Run(chosen, splits)
             check_method(run)
             if chosen.out is None:
@@ -87,13 +90,9 @@ def _mention_surprises(options: Options, given: dict[str, Any]) -> None:
         )
 
 
-def _own_splits(data: Mapping[str, Pairs]) -> dict[str, Pairs]:
-    if "train" not in data:
-        raise InputError('The data needs a split named "train".')
-    order = sorted(data, key=lambda name: (name != "train", name != "dev"))
-    splits = {name: checked(data[name], name) for name in order}
-    known = set(splits["train"].labels)
-    for name, pairs in splits.items():
-        if new := {x for x in set(pairs.labels) - known if x.removeprefix("non-") not in known}:
-            raise InputError(f"{name} has the label {min(new)!r}, which train lacks. Mend either.")
-    return splits
+def _read(data: Any, options: Options) -> dict[str, Pairs]:
+    """A model that is to be repaired knows its classes, so it can name numbered labels."""
+    classes: list[str] = []
+    if options.repair:
+        classes = Classifier(options.repair, stated=options.model_labels, device="cpu").classes
+    return _read_splits(data, options, classes, to_train=True)

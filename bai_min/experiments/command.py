@@ -1,11 +1,15 @@
 """The paper's tables and figures, each as one command: `python -m bai_min.experiments NAME`."""
 
+from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from ..data import InputError
-from ..methods import WITH_BIAS, check_method, edition_of, passes
+from ..methods import check_method, edition_of, passes
 from ..output import plots
 from ..output.atomic import write_text
 from ..output.messages import Progress, duration, note, quiet
@@ -16,16 +20,37 @@ from ..run.folder import claim, digest, write_json
 from ..run.options import Options, Parser
 from ..shortcuts import pictures
 from ..shortcuts.environment_report import report
-from . import over_seeds, paper
+from . import _protocol, over_seeds, paper
+from ._rows import _NAIVE, _has_genre, _second_encoder
+from ._rows import rows_of as rows_of
 from .natural import Rows, scenarios
 from .sharing import Runner
 
-_NAIVE: Rows = {"naive": {"method": "naive"}}
-_BAI: Rows = {"bai": {"method": "bai"}}
-_OF_A_ROW = ("method", "dynamic", "shortcut", "strength")
-_RIVALS = "forgettable self-debias eiil jtt group-dro".split()
-_READINGS = ("paper", "released")
-_SCENARIOS: Rows = {
+_EXPERIMENTS = {
+    "paper": "the paper's main result, with and without its choice of checkpoint",
+    "table1": "BAI against every other method",
+    "table2": "BAI with one of its parts taken away",
+    "table3": "ways to split the training rows into environments",
+    "table4": "orders of the rounds, such as 5 environments and then 2",
+    "table5": "a second model, on the environments that the first one found",
+    "figure1": "the labels, against the share of words that two texts have in common",
+    "figure4": "one round, with 1 to 10 environments",
+    "figure5": "which rows each environment holds",
+    "readings": "the paper's settings against those of its authors' code",
+    "shortcuts": "every method, on shortcuts that we planted",
+    "natural": "--method adjust, on shortcuts in real data",
+}
+NAMES = tuple(_EXPERIMENTS)
+
+_PUBLISHED = {
+    "paper": _protocol._PUBLISHED,
+    "table1": paper.TABLE1,
+    "table2": paper.TABLE2,
+    "table3": paper.TABLE3,
+    "table4": paper.TABLE4,
+    "table5": paper.TABLE5,
+}
+_PLANTED_SETTINGS: Rows = {
     "toy, one shortcut": {"task": "toy"},
     "toy, two shortcuts": {"task": "toy", "toy_rates": (0.95, 0.9)},
     "qqp, one word": {"task": "qqp", "plant": (0.92,)},
@@ -34,223 +59,305 @@ _SCENARIOS: Rows = {
     "qqp, nothing planted": {"task": "qqp"},
     "mnli, nothing planted": {"task": "mnli"},
 }
-_PAPER = {"table1": paper.TABLE1, "table2": paper.TABLE2, "table3": paper.TABLE3}
-_PAPER |= {"table4": paper.TABLE4, "table5": paper.TABLE5}
-NAMES = (*_PAPER, "figure1", "figure4", "figure5", "readings", "shortcuts", "natural")
+# The options that only one method takes. They go to the rows that --method adds.
+_OF_ONE_METHOD = {"dynamic": "bai-plus", "shortcut": "adjust", "strength": "adjust"}
+
+_Results = dict[str, list[dict[str, Any]]]  # each row's metrics, one for each seed
 
 
-def _methods(*biases: str) -> Rows:
-    rows: Rows = {f"{m}, {b}": {"method": m, "bias": b} for b in biases for m in WITH_BIAS}
-    return _NAIVE | rows | {m: {"method": m} for m in _RIVALS} | _BAI
+@dataclass
+class _Setting:
+    """One table or figure: an experiment on one data set."""
+
+    name: str
+    title: str
+    given: dict[str, Any]  # the options that all its rows share
+    rows: Rows | None = None  # if they are not the experiment's usual ones
 
 
-def _coarse(o: Options, preset: str, model: str) -> dict[str, Any]:
-    """A preset's own coarse round, for a row whose --lr or --epochs is ours and not the user's."""
-    own = Options(task=o.task or "qqp", preset=preset, model=model)
-    return {k: getattr(own, k) for k in ("coarse_steps", "coarse_lr") if getattr(o, k)}
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.seeds < 1:
+        parser.error("--seeds must be 1 or more")
+    if not args.methods and any(hasattr(args, name) for name in _OF_ONE_METHOD):
+        parser.error("--dynamic, --shortcut and --strength are for the row that --method adds")
+    given = {
+        name: value
+        for name, value in vars(args).items()
+        if name in Options.__dataclass_fields__ and name not in _OF_ONE_METHOD
+    }
+    folder = Path(given.pop("out", "runs/experiments"))
+    device = pick_device(Options(**given).device)
+
+    with on_device(device), claim(folder, "experiments.json", {}):
+        if processes() > 1:
+            parser.error("experiments run in one process: give each GPU its own --task and --out")
+        for name in args.names:
+            make = _describe if name in ("figure1", "figure5") else _compare
+            for setting in _settings(name, given, args.only):
+                print(make(setting, args, folder), end="\n\n", flush=True)
 
 
-def _has_genre(run: Run) -> bool:
-    return any(run.splits["train"].extra.get("genre", ()))
+def _parser() -> Parser:
+    listed = "\n".join(f"  {name:<10} {text}" for name, text in _EXPERIMENTS.items())
+    description = f"""\
+Run several methods on the same data, and compare them in a table and a picture.
+The same command resumes. NAME says what is compared:
+
+{listed}
+
+examples:
+  python -m bai_min.experiments table2 --seeds 3
+  python -m bai_min.experiments paper --task mnli
+  python -m bai_min.experiments table1 --rows bai --method mine.weak --method mine.strong
+
+Without --task, paper runs all three real tasks, and the tables run the toy.
+Without --preset, paper takes laptop. The default --out is runs/experiments."""
+    shared = " ".join(name for name in Options.__dataclass_fields__ if name != "method")
+    parser = Parser("python -m bai_min.experiments", description, only=shared)
+    parser.usage = "%(prog)s NAME [NAME ...] [options]"
+    add = parser.add_argument
+    add("names", nargs="+", choices=NAMES, metavar="NAME", help="the experiments to run")
+    add("--seeds", type=int, default=1, help="how many, counting from --seed (default: 1)")
+    add("--rows", nargs="+", action="extend", help="only these rows of the table, beside naive")
+    add(
+        "--method",
+        dest="methods",
+        metavar="METHOD",
+        action="append",
+        default=[],
+        help="add a row for this method, such as your own module.function; repeat it for more",
+    )
+    add(
+        "--second-model",
+        default="FacebookAI/roberta-base",
+        help="for table5 (default: %(default)s)",
+    )
+    add(
+        "--only",
+        nargs="+",
+        action="extend",
+        metavar="SETTING",
+        help="only these settings of natural, such as hans",
+    )
+    add("--latex", action="store_true", help="print the tables as LaTeX")
+    return parser
 
 
-def rows_of(name: str, run: Run, second: dict[str, Any]) -> Rows:
-    """What an experiment compares on this run's data. `second` holds table5's encoder."""
-    o = run.options
-    fine = {"envs": o.envs[:1]}
-    match name:
-        case "table1":
-            return _methods("known", "unknown") | {"bai-plus": {"method": "bai-plus"}}
-        case "table2":
-            return _NAIVE | {
-                "random environments": {"stratifier": "random"},
-                "no regulariser": {"penalty": 0},
-                "one intervention": fine,
-                "naive, several heads": {"method": "naive-heads"},
-                **_BAI,
-            }
-        case "table3":
-            stratifiers = ["domain"] * _has_genre(run) + ["confidence", "overlap", "auto"]
-            return _NAIVE | {s: {"stratifier": s} | fine for s in stratifiers}
-        case "table4":
-            orders = [(2, 5), (5, 3), (5, 3, 2), (5, 2)]
-            return _NAIVE | {" then ".join(map(str, envs)): {"envs": envs} for envs in orders}
-        case "table5":
-            return {row: own | second for row, own in (_NAIVE | _BAI).items()}
-        case "figure4":
-            return {str(n): {"envs": n} for n in range(1, 11)}
-        case "readings":
-            encoder = {"model": o.model, "lr": o.lr, "epochs": o.epochs}
-            readings = _NAIVE | {p: {"preset": p} | _coarse(o, p, o.model) for p in _READINGS}
-            return {
-                f"{row}, select {select}": own | encoder | {"select": select}
-                for select in ("last", "dev", "ood")
-                for row, own in readings.items()
-            }
-    rows = _methods("unknown") | {"bai-plus": {"method": "bai-plus"}}
-    rows["bai-plus, dynamic"] = {"method": "bai-plus", "dynamic": True}
-    if o.plant:  # the ceiling: the same rows, with shortcuts that are right by chance
-        rows["ceiling"] = {
-            "method": "naive",
-            "plant": [1 / len(run.classes)] * len(o.plant),
-        }
-    elif o.task == "toy":
-        rows["ceiling"] = {"method": "naive", "toy_rates": [0.5] * len(o.toy_rates)}
-    return rows
+# The data sets that an experiment runs on
 
 
-def _seeded(given: dict[str, Any], seed: int) -> Options:
-    """A method that has not changed keeps its edition, and so finds its stored results."""
-    given = {"edition": edition_of(Options(**given))} | given | {"seed": seed}
-    return Options(**given)
+def _settings(name: str, given: dict[str, Any], only: list[str] | None) -> list[_Setting]:
+    if name == "paper":
+        return _paper_settings(given)
+    if name == "natural":
+        return _natural_settings(given, only)
+    if name == "shortcuts":
+        return _planted_settings(given)
+    return [_Setting(name, name, given)]
 
 
-def _compare(
-    name: str, given: dict[str, Any], args: Any, folder: Path, title: str, rows: Rows | None = None
-) -> str:
-    """Run every row with every seed, and write the table, its JSON and its plot."""
-    base, runner = Options(**given), Runner(folder)
+def _paper_settings(given: dict[str, Any]) -> list[_Setting]:
+    given = {"preset": "laptop"} | given
+    if "task" in given or "train" in given:
+        return [_Setting("paper", "paper", given)]
+    return [_Setting("paper", "paper", given | {"task": task}) for task in ("mnli", "fever", "qqp")]
+
+
+def _natural_settings(given: dict[str, Any], only: list[str] | None) -> list[_Setting]:
+    if "task" in given or "train" in given:
+        raise InputError("natural brings its own data. Choose among its settings with --only.")
+    known = scenarios(given.get("data_dir"))
+    settings = []
+    for title in only or known:
+        if title not in known:
+            raise InputError(f"natural has no setting {title!r}. It has: {'; '.join(known)}.")
+        options, rows = known[title]
+        settings.append(_Setting("natural", f"natural: {title}", options | given, _NAIVE | rows))
+    return settings
+
+
+def _planted_settings(given: dict[str, Any]) -> list[_Setting]:
+    users_own = [_Setting("shortcuts", "shortcuts", given)]
+    if {"plant", "toy_rates", "train"} & set(given):
+        return users_own
+    settings = []
+    for title, options in _PLANTED_SETTINGS.items():
+        if "task" not in given or given["task"] == options["task"]:
+            settings.append(_Setting("shortcuts", f"shortcuts: {title}", given | options))
+    return settings or users_own
+
+
+# A table of methods
+
+
+def _compare(setting: _Setting, args: Namespace, folder: Path) -> str:
+    """Run every row with every seed, and write the table, its JSON and its picture."""
+    name = setting.name
+    base = Options(**setting.given)
+    runner = Runner(folder, edition=base.edition)
     run = runner.start(base)
     if name == "table3" and _has_genre(run):
-        runner = Runner(folder, genre_only=True)
-    elif name == "table3":
-        note("The training rows have no genre, so the domain stratifier is left out.")
-    second_lr = Options(task=base.task or "qqp", model=args.second_model).lr  # not a preset's
-    second = {"model": args.second_model, "lr": given.get("lr", second_lr)}
-    second |= _coarse(base, "paper", args.second_model)
-    rows = _NAIVE | rows if rows else rows_of(name, run, second)
-    if name == "readings" and not run.ood:
-        note("There is no --ood split, so the rows that select on it are left out.")
-        rows = {row: own for row, own in rows.items() if own["select"] != "ood"}
-    if run.splits["train"].text_b is None:
-        note("Single texts have no overlap, so the rows that need it are left out.")
-        rows = {row: own for row, own in rows.items() if not row.endswith((", known", "overlap"))}
-    if args.rows:
-        if (
-            unknown := set(args.rows)
-            - set(rows)
-            - {"naive", "ceiling", getattr(args, "method", "")}
-        ):
-            raise InputError(f"{name} has no row {min(unknown)!r}. It has: {'; '.join(rows)}.")
-        rows = {row: rows[row] for row in rows if row in ("naive", "ceiling", *args.rows)}
+        runner = Runner(folder, genre_only=True, edition=base.edition)
 
-    added = []
-    if hasattr(args, "method"):  # one more row, which alone takes adjust's options
-        added.append({k: getattr(args, k) for k in _OF_A_ROW if hasattr(args, k)})
-        rows = rows | {args.method: added[0]}
-
+    second = _second_encoder(base, args.second_model, setting.given.get("lr"))
+    rows = _possible_rows(name, setting.rows or rows_of(name, run, second), run)
+    added = _added_rows(args)
+    rows = _chosen_rows(name, rows, args) | added
     seeds = list(range(base.seed, base.seed + args.seeds))
-    plan = [(row, _seeded(given | rows[row], s)) for s in seeds for row in rows]
-    for _, o in plan[: len(rows)]:
-        check_method(run.fork(o))
-    with quiet():
-        one = runner.naive_seconds(plan[0][1])
-    total = one * sum(max(passes(o.method) - 1, 1) for _, o in plan)
-    note(f"{title}: {'; '.join(rows)}; seeds {', '.join(map(str, seeds))}.")
-    note(f"{len(plan)} runs, about {duration(total)}, less what is already in {folder}.")
+    results = _run_all(setting, rows, seeds, runner, run)
 
-    results: dict[str, list[dict[str, Any]]] = {row: [] for row in rows}
-    progress = Progress(title, len(plan))
-    for done, (row, o) in enumerate(plan, start=1):
-        borrows = name == "table5" and o.method == "bai"
-        with quiet():
-            finder = _seeded(given, o.seed) if borrows else None
-            results[row].append(runner.result(o, finder))
-        progress.update(done)
+    published = _published(name, base)
+    with_cost = name == "shortcuts"
+    text = over_seeds.markdown(setting.title, results, published, with_cost)
+    tex = latex(*over_seeds.tabulated(setting.title, results, published, with_cost))
+    if name == "paper":
+        figure = _trade_off(setting, results, seeds, runner)
+    else:
+        figure = over_seeds.figure(results, published, curve=name == "figure4")
 
-    task = "" if base.plant else base.task or ""
-    published = {
-        row: by_task[task] for row, by_task in _PAPER.get(name, {}).items() if task in by_task
-    }
-    text = over_seeds.markdown(title, results, published, cost=name == "shortcuts")
-    tex = latex(*over_seeds.tabulated(title, results, published, cost=name == "shortcuts"))
-    stem = _stem(folder, name, base, seeds, list(rows), second, *added)
-    figure = over_seeds.figure(results, published, curve=name == "figure4")
+    stem = _stem(folder, name, base, seeds, list(rows), second, *added.values())
     _write(stem, text + "\n", {"experiment": name, "seeds": seeds, "rows": results}, figure)
     write_text(stem.with_suffix(".tex"), tex + "\n")
     return tex if args.latex else text
 
 
-def _natural(given: dict[str, Any], args: Any, folder: Path) -> None:
-    if {"task", "train"} & set(given):
-        raise InputError("natural brings its own data. Choose among its settings with --only.")
-    found = scenarios(given.get("data_dir"))
-    if unknown := set(args.only or ()) - set(found):
-        raise InputError(f"natural has no setting {min(unknown)!r}. It has: {'; '.join(found)}.")
-    for title in args.only or found:
-        options, rows = found[title]
-        text = _compare("natural", options | given, args, folder, f"natural: {title}", rows)
-        print(text, end="\n\n", flush=True)
+def _possible_rows(name: str, rows: Rows, run: Run) -> Rows:
+    """Leave out the rows that need something which this data lacks, and say so."""
+    if name == "table3" and not _has_genre(run):
+        note("The training rows have no genre, so the domain stratifier is left out.")
+    if name == "readings" and not run.ood:
+        note("There is no --ood split, so the rows that select on it are left out.")
+        rows = {row: options for row, options in rows.items() if options["select"] != "ood"}
+    if run.splits["train"].text_b is None:
+        note("Single texts have no overlap, so the rows that need it are left out.")
+        rows = {row: rows[row] for row in rows if not row.endswith((", known", "overlap"))}
+    return rows
 
 
-def _describe(name: str, given: dict[str, Any], args: Any, folder: Path, title: str) -> str:
-    """Figure 1 (the data) or Figure 5 (the environments), for each seed."""
-    runner, pages = Runner(folder), []
-    for seed in range(first := given.get("seed", 0), first + args.seeds):
-        o = _seeded(given, seed)
+def _chosen_rows(name: str, rows: Rows, args: Namespace) -> Rows:
+    """Those that --rows asks for, and those that the others are measured against."""
+    if not args.rows:
+        return rows
+    always = ["naive", "ceiling"]
+    for row in args.rows:
+        if row not in (*rows, *always, *args.methods):
+            raise InputError(f"{name} has no row {row!r}. It has: {'; '.join(rows)}.")
+    return {row: options for row, options in rows.items() if row in (*always, *args.rows)}
+
+
+def _added_rows(args: Namespace) -> Rows:
+    """A row for each --method."""
+    rows: Rows = {method: {"method": method} for method in args.methods}
+    for option, method in _OF_ONE_METHOD.items():
+        if hasattr(args, option):
+            # If its method is not there, the first row gets it, and is refused with the remedy.
+            row = method if method in rows else args.methods[0]
+            rows[row][option] = getattr(args, option)
+    return rows
+
+
+def _run_all(setting: _Setting, rows: Rows, seeds: list[int], runner: Runner, run: Run) -> _Results:
+    plan = [(row, _seeded(setting.given | rows[row], seed)) for seed in seeds for row in rows]
+    for _, options in plan[: len(rows)]:  # refuse now, and not after hours
+        check_method(run.fork(options))
+
+    with quiet():
+        naive_seconds = runner.naive_seconds(plan[0][1])
+    naive_runs = sum(max(passes(options.method) - 1, 1) for _, options in plan)  # one is shared
+    note(f"{setting.title}: {'; '.join(rows)}; seeds {', '.join(map(str, seeds))}.")
+    total = duration(naive_runs * naive_seconds)
+    note(f"{len(plan)} runs, about {total}, less what is already in {runner.folder}.")
+
+    results: _Results = {row: [] for row in rows}
+    progress = Progress(setting.title, len(plan))
+    for done, (row, options) in enumerate(plan, start=1):
+        finder = None
+        if setting.name == "table5" and options.method == "bai":
+            finder = _seeded(setting.given, options.seed)  # the first model finds the environments
         with quiet():
-            run = runner.start(o)
-            seconds = runner.naive_seconds(o) if name == "figure5" else 1
-        note(f"{title}, seed {seed}: about {duration(seconds)}.")
-        if name == "figure1":
-            splits = {k: run.splits[k] for k in ("train", run.ood or "dev")}
-            figure = pictures.label_by_overlap(splits)
-            text, content = over_seeds.label_shares(splits)
-        else:
-            with quiet():
-                run = runner.partitions(o)
-            envs = {n: membership.argmax(1) for n, membership in run.partitions.items()}
-            figure = pictures.environments(run.splits["train"], list(envs.values()))
-            text = report(run.splits["train"], envs, run.reference, run.labels)
-            content = {"env_sizes": {n: env.bincount().tolist() for n, env in envs.items()}}
-        stem = _stem(folder, name, o, seed)
-        _write(stem, text, {"experiment": name, "seeds": [seed]} | content, figure)
-        pages.append(f"**{title}**, seed {seed}\n\n{text}")
+            results[row].append(runner.result(options, finder))
+        progress.update(done)
+    return results
+
+
+def _seeded(given: dict[str, Any], seed: int) -> Options:
+    """A method that has not changed keeps its edition, and so finds its stored results."""
+    options = {"edition": edition_of(Options(**given))} | given | {"seed": seed}
+    return Options(**options)
+
+
+def _published(name: str, options: Options) -> dict[str, tuple[float, float]]:
+    """The paper's figures for each row that it has. It planted no shortcuts."""
+    if options.plant or options.task is None:
+        return {}
+    table = _PUBLISHED.get(name, {})
+    return {row: tasks[options.task] for row, tasks in table.items() if options.task in tasks}
+
+
+def _trade_off(setting: _Setting, results: _Results, seeds: list[int], runner: Runner) -> Figure:
+    ood = results["naive"][0]["ood"] or "dev"
+    curves = []
+    for seed in seeds:
+        options = _seeded(setting.given | {"method": "naive", "select": "last"}, seed)
+        with quiet():
+            run = runner.start(options)
+            logits = runner._naive_logits(options)
+        curves.append(_protocol._threshold_curve(logits, run.classes, run.splits, ood))
+    return _protocol._trade_off(results, curves, ood)
+
+
+# A picture of the data, or of the environments
+
+
+def _describe(setting: _Setting, args: Namespace, folder: Path) -> str:
+    """Figure 1 or Figure 5, for each seed."""
+    base = Options(**setting.given)
+    runner = Runner(folder, edition=base.edition)
+    draw = _figure1 if setting.name == "figure1" else _figure5
+    pages = []
+    for seed in range(base.seed, base.seed + args.seeds):
+        options = _seeded(setting.given, seed)
+        with quiet():
+            seconds = runner.naive_seconds(options) if setting.name == "figure5" else 1
+        note(f"{setting.title}, seed {seed}: about {duration(seconds)}.")
+        with quiet():
+            text, content, figure = draw(runner, options)
+        stem = _stem(folder, setting.name, options, seed)
+        _write(stem, text, {"experiment": setting.name, "seeds": [seed]} | content, figure)
+        pages.append(f"**{setting.title}**, seed {seed}\n\n{text}")
     return "\n\n".join(pages)
 
 
-def _write(stem: Path, text: str, content: dict[str, Any], figure: Any) -> None:
+def _figure1(runner: Runner, options: Options) -> tuple[str, dict[str, Any], Figure]:
+    run = runner.start(options)
+    splits = {name: run.splits[name] for name in ("train", run.ood or "dev")}
+    figure = pictures.label_by_overlap(splits)
+    text, content = over_seeds.label_shares(splits)
+    return text, content, figure
+
+
+def _figure5(runner: Runner, options: Options) -> tuple[str, dict[str, Any], Figure]:
+    run = runner.partitions(options)
+    envs = {n: membership.argmax(dim=1) for n, membership in run.partitions.items()}
+    figure = pictures.environments(run.splits["train"], list(envs.values()))
+    text = report(run.splits["train"], envs, run.reference, run.labels)
+    sizes = {n: env.bincount().tolist() for n, env in envs.items()}
+    return text, {"env_sizes": sizes}, figure
+
+
+# The files
+
+
+def _stem(folder: Path, name: str, options: Options, *more: Any) -> Path:
+    """A file name, without its suffix, that differs when the content would."""
+    code = digest(options.settings(), options.train, options.dev, options.ood, more)
+    return folder / f"{name}-{options.task or 'files'}-{code}"
+
+
+def _write(stem: Path, text: str, content: dict[str, Any], figure: Figure) -> None:
     write_text(stem.with_suffix(".md"), text)
     write_json(stem.with_suffix(".json"), content)
     plots.save(figure, stem.with_suffix(".png"))
     note(f"Wrote {stem}.md, .json and .png")
-
-
-def _stem(folder: Path, name: str, o: Options, *more: Any) -> Path:
-    return (
-        folder / f"{name}-{o.task or 'files'}-{digest(o.settings(), o.train, o.dev, o.ood, more)}"
-    )
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = Parser("python -m bai_min.experiments", "Reproduce the paper's tables and figures.")
-    parser.add_argument("names", nargs="+", choices=NAMES, metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--seeds", type=int, default=1, help="how many, counting from --seed")
-    parser.add_argument("--rows", nargs="+", help="only these rows of the table, beside naive")
-    parser.add_argument("--second-model", default="FacebookAI/roberta-base", help="for table5")
-    parser.add_argument("--only", nargs="+", metavar="SETTING", help="of natural, such as hans")
-    parser.add_argument("--latex", action="store_true", help="print the tables as LaTeX")
-    args = parser.parse_args(argv)
-    given = {k: v for k, v in vars(args).items() if k in Options.__dataclass_fields__}
-    if args.seeds < 1:
-        parser.error("--seeds must be 1 or more")
-    if set(_OF_A_ROW) & set(given) and "method" not in given:
-        parser.error("--dynamic, --shortcut and --strength are for the row that --method adds")
-    given = {k: v for k, v in given.items() if k not in _OF_A_ROW}
-    base, folder = Options(**given), Path(given.pop("out", "runs/experiments"))
-    with on_device(pick_device(base.device)), claim(folder, "experiments.json", {}):
-        if processes() > 1:
-            parser.error("experiments run in one process: give each GPU its own --task and --out")
-        for name in args.names:
-            if name == "natural":
-                _natural(given, args, folder)
-                continue
-            settings = {name: given}
-            if name == "shortcuts" and not ({"plant", "toy_rates", "train"} & set(given)):
-                chosen = {
-                    k: s for k, s in _SCENARIOS.items() if given.get("task", s["task"]) == s["task"]
-                }
-                settings = {f"{name}: {k}": given | s for k, s in chosen.items()} or settings
-            for title, options in settings.items():
-                make = _describe if name in ("figure1", "figure5") else _compare
-                print(make(name, options, args, folder, title), end="\n\n", flush=True)

@@ -18,6 +18,7 @@ from ..data import Batch, InputError, Pairs, Tokens, label_ids
 from ..irm import Heads, Model
 from ..output.messages import note
 from ..reader.tasks import match_label
+from ..shortcuts._interventions import _terms_of
 from ..shortcuts.environment_report import summary
 from ..train import BasicRun, Loss, Stage
 from ._checks import _check_classes, _check_options, _introduce_splits, _warn_of_poor_partition
@@ -122,7 +123,7 @@ class Run(BasicRun):
         weight_files = sorted(Path(self.options.model).glob("*.safetensors"))
         if self.options.repair and weight_files:
             data["--repair"] = {"sha256": digest(*map(file_digest, weight_files))}
-        return data
+        return data | _terms_in_use(self.options)
 
     def _start(self, store: Store | None = None, cost: float | None = None) -> None:
         """Begin with an empty record."""
@@ -337,3 +338,9 @@ class Run(BasicRun):
         if missing:
             raise InputError(f"{folder} has no partition into {min(missing)}. Change --envs.")
         return partitions
+
+
+def _terms_in_use(options: Options) -> dict[str, dict[str, Any]]:
+    """The terms of each `words:` shortcut, in the manner of `Run.data`. Their file may change."""
+    names = [name for name in options.shortcut if name.startswith("words:")]
+    return {name: {"terms": _terms_of(name)} for name in names}

@@ -1,0 +1,108 @@
+"""`experiments paper`: the paper's main result, by its own protocol and by ours.
+
+The authors keep the checkpoint that scores best on the challenge set, which is also their test.
+Choosing like that raises the score of any method. So we run it beside a control that has the same
+choice, and beside our BAI, which keeps its last checkpoint.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..data import Pairs
+from ..evaluate import answers
+from ..output import plots
+from ..run.options import Options
+from ..run.presets import _released
+from . import paper
+from .natural import Rows
+
+_OURS = "bai, last checkpoint"
+_AUTHORS = "bai as the authors ran it, select ood"
+_CONTROL = "plain training, select ood"
+_PUBLISHED = {"naive": paper.TABLE1["naive"], _AUTHORS: paper.TABLE1["bai"]}
+
+_Curve = tuple[list[float], list[float]]  # accuracies in percent: on dev, and on the challenge set
+
+
+def _protocol_rows(options: Options) -> Rows:
+    authors = _released(options.task, options.model) | {"tries": 1, "select": "ood"}
+    # One environment and no penalty is plain training. It goes through the same rounds as the
+    # authors' BAI, so it has as many steps and as many looks at the challenge set.
+    control = authors | {
+        "envs": (1,) * len(authors["envs"]),
+        "penalty": 0,
+        "stratify_steps": 0,
+        "head_init": "mean",
+    }
+    return {
+        "naive": {"method": "naive", "select": "last"},
+        _OURS: {"method": "bai", "select": "last"},
+        _AUTHORS: authors,
+        _CONTROL: control,
+    }
+
+
+def _threshold_curve(
+    logits: Mapping[str, Tensor], classes: Sequence[str], splits: Mapping[str, Pairs], ood: str
+) -> _Curve:
+    """What a model scores as we add more and more to its first class's logit.
+
+    It learns nothing on the way, so a method that lands on this curve has gained nothing.
+    """
+    curve: _Curve = ([], [])
+    for offset in torch.linspace(-12, 12, 193):
+        for accuracies, split in zip(curve, ("dev", ood), strict=True):
+            moved = logits[split].clone()
+            moved[:, 0] += offset
+            labels = splits[split].labels
+            predictions = answers(moved, classes, labels)
+            num_right = sum(a == b for a, b in zip(predictions, labels, strict=True))
+            accuracies.append(100 * num_right / len(labels))
+    return curve
+
+
+def _trade_off(
+    results: Mapping[str, Sequence[dict[str, Any]]], curves: Sequence[_Curve], ood: str
+) -> Figure:
+    """Dev against the challenge set: each seed's curve, and each row's checkpoints as points."""
+    figure, (ax,) = plots.panels(width=6.4, height=4.8)
+    for i, (on_dev, on_ood) in enumerate(curves):
+        label = "naive, as its threshold moves" if i == 0 else None
+        ax.plot(on_dev, on_ood, color=plots.colour("moved threshold"), linewidth=1.2, label=label)
+
+    styles = {
+        "naive": (plots.colour("naive"), "s"),
+        _OURS: (plots.colour("bai"), "o"),
+        _AUTHORS: (plots.PALETTE[2], "^"),
+        _CONTROL: ("#777777", "D"),
+    }
+    points = []
+    for row, runs in results.items():
+        colour, marker = styles.get(row, ("black", "X"))
+        for i, run in enumerate(runs):
+            on_dev = _after_each_round(run, "dev")
+            on_ood = _after_each_round(run, ood)
+            points += zip(on_dev, on_ood, strict=True)
+            label = plots.plain(row) if i == 0 else None
+            ax.plot(on_dev, on_ood, color=colour, marker=marker, mfc="white", lw=0.8, ls=":")
+            ax.plot(on_dev[-1], on_ood[-1], color=colour, marker=marker, ls="none", label=label)
+
+    # The curves run out to constant answers. We show the part that is near the points.
+    on_dev, on_ood = (list(values) for values in zip(*points, strict=True))
+    ax.set_xlim(min(on_dev) - 6, max(on_dev) + 2)
+    ax.set_ylim(min(on_ood) - 6, max(on_ood) + 8)
+    ax.set_xlabel("accuracy on dev (%)")
+    ax.set_ylabel(f"accuracy on {plots.plain(ood)} (%)")
+    ax.set_title("A gain is real only above the curve. Hollow points are earlier rounds.", size=10)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return figure
+
+
+def _after_each_round(run: dict[str, Any], split: str) -> list[float]:
+    """A run's accuracy in percent after each of BAI's rounds, or else only at its end."""
+    rounds = [stage for stage in run["stages"] if stage["name"] in ("fine", "coarse")]
+    return [100 * stage["accuracy"][split] for stage in rounds or [run]]
