@@ -16,9 +16,14 @@ import torch
 from record_api import describe_class, parameters
 
 import bai_min
-from bai_min import Options, train
+from bai_min import Options, open_run, train
+from bai_min.commands.train import main as train_command
 from bai_min.data import to_device
+from bai_min.methods import edition_of
+from bai_min.reader import read_pairs
 from bai_min.run import Run
+from bai_min.run.folder import default_folder
+from bai_min.run.presets import EDITION
 
 STORED = Path(__file__).with_name("stored")
 APIS = {path.stem: json.loads(path.read_bytes()) for path in sorted(STORED.glob("api/*.json"))}
@@ -152,3 +157,53 @@ def test_last_weights_are_those_of_the_last_step(splits, select):
     plain = train.naive(Run(Options(model="toy", epochs=2), splits))
     assert (run.last_weights is None) == (select == "last")
     torch.testing.assert_close(run.last_weights or model.state_dict(), plain.state_dict())
+
+
+@pytest.fixture
+def stored_run(tmp_path, command):
+    """Runs that 0e6922f wrote, copied to the current folder. Gives a run's flags by its name."""
+    shutil.copytree(STORED / "release-0e6922f", tmp_path, dirs_exist_ok=True)
+    return lambda name: Path(name, "flags.txt").read_text(encoding="utf-8").split()
+
+
+@pytest.mark.parametrize("name", ["adjust", "repair"])
+def test_a_stored_run_of_the_second_release_opens_and_resumes(stored_run, command, name):
+    flags = stored_run(name)
+    finished = open_run(f"{name}/finished")
+    assert list(finished.logits) == ["reference", "adjust", "final"]
+    assert finished.metrics["verdict"]["text"] in finished.table()
+    rows = read_pairs("ood.csv")
+    probabilities = finished.probabilities(rows.text_a, rows.text_b)
+    torch.testing.assert_close(probabilities, finished.logits["final"]["ood"].softmax(1))
+
+    status, out, err = command(train_command, *flags, "--out", f"{name}/finished")
+    assert status == 0 and "already finished" in err and out == finished.table() + "\n"
+
+    status, _, err = command(train_command, *flags, "--out", f"{name}/stopped")
+    assert status == 0 and "adjust: resuming after step 2 of" in err
+    resumed = open_run(f"{name}/stopped")
+    torch.testing.assert_close(resumed.logits, finished.logits, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options, folder",
+    [
+        ({}, "toy-bai-paper-seed0-2a992d84"),
+        ({"task": "mnli"}, "mnli-bai-paper-seed0-2a992d84"),
+        ({"task": "qqp", "preset": "small", "steps": 3}, "qqp-bai-small-seed0-dfc0f5e0"),
+        (
+            {"train": "a.csv", "method": "jtt", "preset": "released"},
+            "a-jtt-released-seed0-c8e7881f",
+        ),
+    ],
+)
+def test_a_default_folder_keeps_the_name_that_the_second_release_gave_it(options, folder):
+    assert default_folder(Options(edition=2, **options)).name == folder
+
+
+@pytest.mark.parametrize(
+    "options, edition",
+    [({"method": "naive"}, 1), ({}, 2), ({"method": "poe", "bias": "known"}, 2)],
+)
+def test_a_new_edition_does_not_repeat_the_stored_results_of_other_methods(options, edition):
+    assert edition_of(Options(**options)) == edition < EDITION

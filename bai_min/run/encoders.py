@@ -87,6 +87,15 @@ def _refuse_adapter(name: str) -> None:
         )
 
 
+def _refuse_setfit(name: str) -> None:
+    if Path(name, "model_head.pkl").exists() or Path(name, "config_setfit.json").exists():
+        raise InputError(
+            f"{name} is a SetFit model. Its classifier is a separate file that only SetFit can "
+            "run. Save its predictions, and score them with python -m bai_min.evaluate "
+            f"--predictions FILE. Or train a new classifier on its encoder, with --model {name}."
+        )
+
+
 def _freeze_word_embeddings(model: nn.Module) -> None:
     """They are half of a small model's weights, and a few hundred steps hardly move them."""
     for module in model.modules():
@@ -275,12 +284,7 @@ def load_classifier(
         model, classes = _load_toy(name, dropout or 0)
         return model.to(device), ToyTokenizer(), classes
 
-    if Path(name, "model_head.pkl").exists() or Path(name, "config_setfit.json").exists():
-        raise InputError(
-            f"{name} is a SetFit model. Its classifier is a separate file that only SetFit can "
-            "run. Save its predictions, and score them with python -m bai_min.evaluate "
-            f"--predictions FILE. Or train a new classifier on its encoder, with --model {name}."
-        )
+    _refuse_setfit(name)
     tokenizer = load_tokenizer(name, max_length=8)
     network, missing = _load_network(name, dropout)
     if missing:

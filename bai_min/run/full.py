@@ -23,6 +23,7 @@ from ..shortcuts.environment_report import summary
 from ..train import BasicRun, Loss, Stage
 from ._checks import _check_classes, _check_options, _introduce_splits, _warn_of_poor_partition
 from ._duration import _announce_time, _warn_if_slow
+from ._setup import _check_setup
 from .classifier import Classifier
 from .devices import by_first, my_share, parallel, pick_device, reusing_memory, seed_step
 from .encoders import (
@@ -109,6 +110,7 @@ class Run(BasicRun):
         self.exported_classes = tuple(options.model_labels or model.own_names)
         _check_classes(splits["train"])
         prepared = prepare(splits, classes, options)
+        _check_setup(model, prepared["dev"])
         if "dev" not in splits:
             model.check_unseen(prepared["dev"])
         return prepared, classes

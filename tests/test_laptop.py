@@ -1,0 +1,122 @@
+"""The laptop preset, the paper's protocol, and what a long run says and costs."""
+
+import json
+
+import pytest
+import torch
+
+from bai_min import Options, Pairs, fit, train
+from bai_min.experiments import _protocol
+from bai_min.experiments import command as experiments
+from bai_min.run import Run, _duration, watcher
+
+NLI = "cross-encoder/nli-MiniLM2-L6-H768"
+
+
+def test_the_preset_repairs_on_mnli_and_fine_tunes_elsewhere():
+    assert Options(task="mnli", preset="laptop").repair == NLI
+    assert Options(task="mnli", preset="laptop", model="other").repair is None
+    for data in ({"task": "qqp"}, {"task": "fever"}, {"train": "mine.csv"}):
+        options = Options(**data, preset="laptop")
+        assert (options.model, options.repair) == (NLI, None)
+        assert options.steps and options.max_train and options.max_eval and options.coarse_steps
+    assert Options(task="qqp", preset="laptop", epochs=2).steps is None
+    assert Options(task="mnli").preset == "paper"
+
+
+def test_the_preset_trains_all_but_the_word_embeddings(splits, tiny_bert):
+    options = Options(train="rows", preset="laptop", model=tiny_bert, steps=3, lr=1e-2)
+    run = Run(options, splits)
+    before = run.new_model().state_dict()
+    after = train.naive(run).state_dict()
+    same = [name for name in before if "weight" in name and torch.equal(before[name], after[name])]
+    assert same == ["encoder.network.bert.embeddings.word_embeddings.weight"]
+
+
+def test_a_run_of_hours_says_so_before_its_first_step(splits, tiny_bert, monkeypatch, capsys):
+    def stop(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(watcher.Watcher, "resume", stop)
+    monkeypatch.setattr(_duration, "_operations_a_second", lambda dtype: 1e9)
+    for steps, is_warned in ((10, False), (10**7, True)):
+        with pytest.raises(KeyboardInterrupt):
+            fit(splits, model=tiny_bert, steps=steps, device="cpu")
+        assert ("hours" in capsys.readouterr().err) == is_warned
+    command = "python -m bai_min.train --task mnli --preset laptop --data-dir data"
+    assert _duration._remedy(Options(task="mnli", data_dir="data")).endswith(command)
+
+
+def test_slow_checkpoints_take_under_two_percent_of_a_stage(splits, monkeypatch):
+    """On a pretended clock: a step takes 20 s, and a checkpoint 10 s."""
+    clock = {"now": 0.0, "saving": 0.0}
+
+    def loss(model, batch):
+        clock["now"] += 20
+        return train.cross_entropy(model, batch)
+
+    def save(self, **more):
+        clock["now"] += 10
+        clock["saving"] += 10
+
+    monkeypatch.setattr(watcher.time, "perf_counter", lambda: clock["now"])
+    monkeypatch.setattr(watcher.Watcher, "_save", save)
+    run = Run(Options(model="toy", steps=200), splits)
+    train.train(run, "slow", run.new_model(), loss)
+    assert 30 <= clock["saving"] < 0.02 * clock["now"]
+
+
+def test_a_basic_run_shows_its_progress(splits, capsys):
+    run = Run(Options(model="toy"), splits)
+    basic = train.BasicRun(splits, train.Hyperparameters(steps=2), run.tokenizer, run.new_encoder())
+    train.naive(basic)
+    assert "reference: step 2 of 2" in capsys.readouterr().err
+
+
+def test_the_control_has_the_steps_and_the_looks_of_the_authors_bai(command, tmp_path, monkeypatch):
+    released = _protocol._released
+    quicker = {"coarse_steps": 20, "stratify_steps": 5}
+    monkeypatch.setattr(_protocol, "_released", lambda *given: released(*given) | quicker)
+    flags = "--task toy --max-train 120 --max-eval 60 --epochs 1 --stratify-steps 5 --out x".split()
+    status, out, _ = command(experiments.main, "paper", *flags)
+    assert status == 0 and "is an oracle" in out and list(tmp_path.glob("x/paper-toy-*.png"))
+
+    rows = json.loads(next(tmp_path.glob("x/paper-*.json")).read_bytes())["rows"]
+    _, ours, authors, control = (runs[0] for runs in rows.values())
+
+    def looks(run):
+        return [[look["step"] for look in stage.get("looks", [])] for stage in run["stages"]]
+
+    assert looks(control) == looks(authors) and len(looks(authors)[-1]) == 16
+    assert not any(looks(ours))
+    assert authors["config"]["loss"] == "released" and len(authors["stages"][1]["env_sizes"]) > 1
+    assert [stage["env_sizes"] for stage in control["stages"][1:]] == [[120], [120]]
+
+
+def test_the_threshold_curve_by_hand():
+    """Dev changes its answers at the offsets -1.1 and 2.1, and the other split at 0.6."""
+    logits = {"dev": torch.tensor([[1.1, 0.0], [0.0, 2.1]]), "ood": torch.tensor([[0.0, 0.6]])}
+    splits = {"dev": Pairs(["x", "y"], None, ["a", "b"]), "ood": Pairs(["z"], None, ["b"])}
+    curve = _protocol._threshold_curve(logits, ["a", "b"], splits, "ood")
+    points = list(dict.fromkeys(zip(*curve, strict=True)))
+    assert points == [(50, 100), (100, 100), (100, 0), (50, 0)]
+
+
+def test_each_method_of_a_sweep_is_a_row_and_is_run_again_once_it_changes(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    code = """
+from functools import partial
+from bai_min.train import cross_entropy, train
+def mine(run, lr):
+    return train(run, "own", run.new_model(), cross_entropy, lr=lr)
+still, moving = partial(mine, lr=0.0), partial(mine, lr=0.1)
+"""
+    flags = "table1 --rows naive --method sweep.still --method sweep.moving --out x".split()
+    flags += "--max-train 60 --max-eval 30 --epochs 1".split()
+    for source, results in ((code, 2), (code + "# changed", 4)):
+        (tmp_path / "sweep.py").write_text(source, encoding="utf-8")
+        out = command(experiments.main, *flags)[1]
+        assert "| sweep.still " in out and "| sweep.moving " in out
+        assert len(list(tmp_path.glob("x/results/sweep.*"))) == results
