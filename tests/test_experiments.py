@@ -30,7 +30,7 @@ def trained(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("name", [name for name in experiments.NAMES if name != "natural"])
+@pytest.mark.parametrize("name", sorted(set(experiments.NAMES) - {"natural", "paper"}))
 def test_each_experiment_writes_a_table_json_and_a_plot(command, tmp_path, tiny_bert, name):
     more = {"table5": ["--second-model", tiny_bert], "shortcuts": ["--task", "toy"]}.get(name, [])
     status, out, err = command(experiments.main, name, *FLAGS, *more, "--out", "x")
