@@ -301,6 +301,7 @@ REFUSED = {
     "excel": (b"PK\x03\x04 more", "Excel"),
     "nul": (table() + "a\0,b,yes\n", "line 6 holds binary"),
     "web page": ("<!DOCTYPE html><html>Sign in</html>", "web page"),
+    "code fence": (f"```csv\n{table()}```\n", "Markdown"),
     "half a gzip": (gzip.compress(table().encode())[:-12], "cut short"),
     "half of utf-16": (table().encode("utf-16")[:-1], "cut short"),
     "cyrillic": ("text,label\nОчень хороший чайник,yes\n".encode("cp1251"), "line 2 .* --encoding"),

@@ -50,7 +50,8 @@ def _read_splits(
     train_has_classes = to_train or not (classes or task)
     tables = _named_tables(data)
     if train_has_classes and "train" not in tables:
-        raise InputError(f'The data needs a split named "train". It has {listed(tables)}.')
+        has = listed(tables) if tables else "none"
+        raise InputError(f'The data needs a split named "train". It has {has}.')
 
     splits = {}
     if train_has_classes:

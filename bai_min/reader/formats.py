@@ -31,6 +31,7 @@ _PARQUET = b"PAR1"
 _ZIP = b"PK\3\4"  # an Excel workbook is a zip archive
 _WEB_PAGE = re.compile(r"<(!doctype|html|head|body|\?xml)|version https://git-lfs", re.IGNORECASE)
 _JSON_START = re.compile(r"""^(\{\s*["'}]|\[\s*[\[\]{"])""", re.MULTILINE)  # such as {" or [{
+_CODE_FENCE = re.compile(r"```\w*\n")
 _FASTTEXT = re.compile(r"__label__[^\s,;|]+ ")
 
 
@@ -84,6 +85,8 @@ def _text_source(text: Text, expected: Collection[str], options: FileOptions) ->
     start = text.start()
     if _WEB_PAGE.match(start):
         raise InputError(f"{path} is a web page or a link, not the data. Download the raw file.")
+    if _CODE_FENCE.match(start):
+        raise InputError(f"{path} is wrapped in Markdown's ``` marks. Remove those two lines.")
     # A file that is called JSON counts as JSON even if its first line is broken.
     is_called_json = ".json" in path.suffixes or ".jsonl" in path.suffixes
     if _JSON_START.match(start) or (is_called_json and _JSON_START.search(start)):
