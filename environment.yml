@@ -14,6 +14,7 @@ dependencies:
   - tqdm
   - openpyxl
   - pyarrow
+  - accelerate
   - jupyter
   - pytest
   - pip

@@ -1,7 +1,9 @@
 """The benchmark's peers really train, and its ratios are the ones that it names."""
 
 import importlib
+import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,13 +19,29 @@ def benchmark_module(monkeypatch):
     return importlib.import_module
 
 
-@pytest.mark.parametrize("name", ["our naive", "our BAI", "bare loop, padded", "literal BAI"])
+CONTESTANTS = [
+    "our naive",
+    "our BAI",
+    "Trainer, padded",
+    "Trainer at its best",
+    "bare loop, padded",
+    "literal BAI",
+]
+
+
+def test_no_contestant_is_left_out(benchmark_module):
+    run = benchmark_module("run")
+    assert [*run.OURS, *run.PEERS] == CONTESTANTS
+
+
+@pytest.mark.parametrize("name", CONTESTANTS)
 def test_each_contestant_learns(name, benchmark_module, tiny_bert, tmp_path):
     rows = ["the doctor,the doctor,same", "the lawyer,the lawyer,other"] * 32
     (path := tmp_path / "rows.csv").write_text("\n".join(["text_a,text_b,label", *rows]))
     small = dict(batch_size=16, epochs=8, lr=1e-2, dropout=0.0, envs=(2, 2), stratify_steps=2)
     run = Run(Options(train=str(path), dev=str(path), model=tiny_bert, device="cpu", **small))
-    assert benchmark_module("run").turn(name, run)["accuracy"] == 1
+    with patch.dict(os.environ):  # Trainer keeps its settings there
+        assert benchmark_module("run").turn(name, run)["accuracy"] == 1
 
 
 def test_double_backward_also_sets_the_errors_apart(benchmark_module):

@@ -122,9 +122,18 @@ def test_naive_training_trusts_a_shortcut_as_far_as_it_is_right():
     [(m, "unknown") for m in sorted(set(METHODS) - {"naive", "naive-heads", "bai-plus"})]
     + [(m, "known") for m in WITH_BIAS],
 )
-def test_every_rival_trusts_it_less(method, bias):
-    share = 0.85 if method == "forgettable" else 0.5  # it only fine-tunes, at a low rate
-    assert trust(method, bias=bias) < share * ln(9)
+def test_every_rival_trusts_it_less_and_does_not_reverse_it(method, bias):
+    share = trust(method, bias=bias) / ln(9)  # of the naive model's trust
+    if method == "forgettable":  # it only fine-tunes, at a low rate
+        assert 0.5 < share < 0.85
+    else:
+        assert share == approx(0, abs=0.25)
+
+
+@pytest.mark.parametrize("method", ["naive-heads", "bai-plus"])
+def test_the_other_methods_trust_it_as_naive_training_does(method):
+    # bai-plus keeps a shortcut without which nothing is left to learn.
+    assert trust(method) == approx(ln(9), abs=0.2)
 
 
 def test_naive_heads_are_as_many_as_bais_and_each_has_learnt_the_task(splits):
@@ -150,7 +159,7 @@ def test_conf_reg_removes_the_toys_shortcut_given_a_teacher_that_is_right(monkey
 
 
 def test_single_texts_have_no_known_bias():
-    with pytest.raises(InputError, match="--bias unknown"):
+    with pytest.raises(InputError, match='bias="unknown"'):
         fit(Pairs(["a", "b"] * 9, None, ["x", "y"] * 9), model="toy", method="poe", bias="known")
 
 
@@ -191,6 +200,14 @@ def test_evidence_is_standard_normal_for_logits_that_know_only_the_cell():
     )
     assert (z.mean().item(), z.std().item()) == approx((0, 1), abs=0.15)
     assert plus.evidence(F.one_hot(labels) + torch.randn(500, 2), labels, cell) > 3
+
+
+def test_changing_the_toy_leaves_the_next_one_as_it_was():
+    changed = toy.make_toy()["dev"]
+    digest = changed.sha256()
+    changed.text_a[0] = changed.labels[0] = changed.extra["genre"][0] = "changed"
+    fresh = toy.make_toy()["dev"]
+    assert fresh.sha256() == digest and fresh.extra["genre"][0] != "changed"
 
 
 def test_a_probe_recovers_the_toys_shortcut():
