@@ -45,9 +45,13 @@ def test_each_experiment_writes_a_table_json_and_a_plot(command, tmp_path, tiny_
 
 def test_sharing_stages_changes_no_result(tmp_path):
     runner, run = Runner(tmp_path), Run(Options(**QUICK))
+    checked = []
     for name in ("table1", "table2", "table3", "table4", "readings"):
         for row, own in experiments.rows_of(name, run, {}).items():
             options = QUICK | own
+            if Options(**options) in checked:  # naive and BAI are in most tables
+                continue
+            checked.append(Options(**options))
             shared, alone = runner.result(Options(**options)), fit(**options).metrics
             method = alone["config"]["method"]
             assert shared["scores"][method] == alone["scores"][method], (name, row)

@@ -2,10 +2,10 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -16,7 +16,7 @@ import torch
 from filelock import FileLock
 from torch.testing import assert_close
 
-from bai_min import METHODS, InputError, fit, open_run, train
+from bai_min import METHODS, InputError, commands, fit, open_run, train
 from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.commands.train import main as train_command
 from bai_min.experiments.command import main as experiments_command
@@ -32,12 +32,32 @@ def contents(folder):
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
 
 
-@pytest.fixture
-def no_plots(monkeypatch):
+@pytest.fixture(scope="module")
+def splits(splits):
+    """Few rows to score, because each of the many restarts below tokenises them again."""
+    return splits | {name: splits[name].take(range(20)) for name in ("dev", "ood")}
+
+
+def draw_nothing(monkeypatch):
     """Drawing takes longer than these runs do."""
     for name in ("save", "stages", "comparison", "losses"):
         monkeypatch.setattr(f"bai_min.output.plots.{name}", lambda *_: None)
     monkeypatch.setattr("bai_min.shortcuts.pictures.environments", lambda *_: None)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    draw_nothing(monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def finished(splits, tmp_path_factory):
+    """The folder of a finished run, to be copied."""
+    folder = tmp_path_factory.mktemp("finished")
+    with pytest.MonkeyPatch.context() as patch:
+        draw_nothing(patch)
+        fit(splits, **QUICK, out=folder)
+    return folder
 
 
 def fail_at_write(monkeypatch, number, error):
@@ -100,24 +120,34 @@ def test_a_full_disk_at_any_write_loses_nothing(splits, tmp_path, monkeypatch, n
     assert 15 < number < 99
 
 
+def train_as_a_program(flags, log):
+    """What `python -m bai_min.train FLAGS 2>LOG` does."""
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may have switched it off
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), sys.stderr.fileno())
+    sys.argv = ["train", *flags]
+    commands.main("train")
+
+
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
-def test_real_signals_in_each_stage(tmp_path):
+def test_real_signals_in_each_stage(tmp_path, no_plots):
     folder = tmp_path / "run"
     flags = "--max-train 1500 --max-eval 50 --epochs 2 --tries 1 --checkpoint-every 0".split()
-    arguments = [sys.executable, "-m", "bai_min.train", *flags, "--out", folder]
+    flags += ["--out", str(folder)]
+    # The imports take longer than the run, so the three processes share them.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "bai_min.commands.train"])
     stops = {"reference": signal.SIGINT, "fine": signal.SIGKILL, "coarse-1": signal.SIGTERM}
     for stage, number in stops.items():
-        with subprocess.Popen(
-            arguments,
-            stderr=subprocess.PIPE,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may not
-        ) as process:
-            while process.poll() is None and not (folder / f"checkpoints/{stage}.pt").exists():
-                time.sleep(0.002)
-            process.send_signal(number)
-            assert b"Traceback" not in process.communicate()[1]
-        assert process.returncode in (128 + number, -signal.SIGKILL)
+        log = tmp_path / f"{stage}.log"
+        process = context.Process(target=train_as_a_program, args=(flags, log))
+        process.start()
+        while process.is_alive() and not (folder / f"checkpoints/{stage}.pt").exists():
+            time.sleep(0.002)
+        os.kill(process.pid, number)
+        process.join()
+        assert b"Writing to" in log.read_bytes() and b"Traceback" not in log.read_bytes()
+        assert process.exitcode == (-number if number == signal.SIGKILL else 128 + number)
     options = dict(max_train=1500, max_eval=50, epochs=2, tries=1)
     assert_close(fit(**options, out=folder).logits, fit(**options).logits, rtol=0, atol=0)
 
@@ -184,8 +214,8 @@ def test_no_flipped_bit_of_a_checkpoint_is_loaded_as_another_value(tmp_path):
     "name",
     ["logits.safetensors", "partitions.safetensors", "model/model.safetensors", "metrics.json"],
 )
-def test_a_finished_run_with_a_changed_value_is_refused(splits, tmp_path, no_plots, name):
-    fit(splits, **QUICK, out=tmp_path)
+def test_a_finished_run_with_a_changed_value_is_refused(finished, tmp_path, name):
+    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
     data = (tmp_path / name).read_bytes()
     changed = data.replace(b'"rows": 150', b'"rows": 151', 1)
     (tmp_path / name).write_bytes(changed if changed != data else data[:-1] + bytes([data[-1] ^ 1]))
@@ -223,11 +253,11 @@ def test_someones_other_files(stopped, tmp_path):
     assert len(list((tmp_path / "thesis").iterdir())) == 1
 
 
-def test_changed_data(splits, tmp_path, no_plots):
-    fit(splits, **QUICK, out=tmp_path)
+def test_changed_data(splits, finished, tmp_path):
+    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
     before = contents(tmp_path)
     with pytest.raises(InputError, match="dev changed"):
-        fit(splits | {"dev": splits["dev"].take(range(149))}, **QUICK, out=tmp_path)
+        fit(splits | {"dev": splits["dev"].take(range(19))}, **QUICK, out=tmp_path)
     assert contents(tmp_path) == before
 
 
@@ -275,7 +305,9 @@ def test_a_stored_run_opens_whole_and_resumes(command, tmp_path, stored):
     assert_close(open_run("stopped").logits, run.logits, atol=1e-3, rtol=0)
 
 
-def test_a_stored_run_is_found_under_its_default_name_and_keeps_its_settings(command, tmp_path):
+def test_a_stored_run_is_found_under_its_default_name_and_keeps_its_settings(
+    command, tmp_path, no_plots
+):
     shutil.copytree(STORED[0], tmp_path, dirs_exist_ok=True)
     folder = "runs/train-bai-paper-seed0-c3d70895"  # as the first release named it
     shutil.copytree("stopped", folder)

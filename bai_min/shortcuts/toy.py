@@ -11,6 +11,7 @@ synonyms. The optional second one is an opening word. Both are useless in `ood`.
 import random
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,13 @@ _PEOPLE = {
 
 def make_toy(rates: Sequence[float] = (0.95,), seed: int = 0) -> dict[str, Pairs]:
     """`train`, `dev` and `ood`. `rates` says how often each shortcut is right in the first two."""
+    splits = _make_splits(tuple(rates), seed)
+    # Copies, so that the caller may change them.
+    return {name: pairs.take(range(len(pairs))) for name, pairs in splits.items()}
+
+
+@lru_cache(maxsize=8)  # writing the texts takes longer than a short run on them
+def _make_splits(rates: tuple[float, ...], seed: int) -> dict[str, Pairs]:
     # The wording has a generator of its own, and `ood` is made first. So other rates change
     # neither `ood` nor any row's label and cue.
     writer = _Writer(seed)
