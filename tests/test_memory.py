@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import bai_min
-from bai_min import InputError, Pairs
+from bai_min import InputError, Pairs, fit
 from bai_min.reader import read_files
 from bai_min.reader._memory import _is_table, _read_splits, _text_names
 from bai_min.reader.options import FileOptions
@@ -96,6 +96,24 @@ def test_a_frame_is_read_as_the_file_that_it_saves(tmp_path, save):
             "genre": ["x", "", "y"],
             "group": ["2020-01-01", "2020-01-02", "2020-01-05"],
         }
+
+
+def test_a_frame_trains_the_model_that_its_file_does(tmp_path):
+    frame = pd.DataFrame({"text": TEXTS * 10, "label": [1, 0, 1, None] * 10})
+    frame["text"] += [f" room {i}" for i in range(40)]
+    frame.to_csv(tmp_path / "saved.csv")
+    how = dict(labels=["bad", "good"], model="toy", method="naive", epochs=1)
+    from_frame = fit(frame, **how)
+    from_file = fit(train=tmp_path / "saved.csv", **how)
+    assert from_frame.metrics["data"] == from_file.metrics["data"]
+    assert torch.equal(from_frame.logits["final"]["dev"], from_file.logits["final"]["dev"])
+
+
+def test_the_manuals_example(capsys):
+    page = (Path(__file__).parents[1] / "docs/files.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page)
+    exec(code, {})
+    assert "['bad']" in capsys.readouterr().out
 
 
 def test_other_values_of_pandas_numpy_and_torch():

@@ -21,8 +21,7 @@ from .tasks import Task, match_label
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")  # how a cell starts that a spreadsheet would run
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _OUR_HEADER = re.compile(
-    r"(id,)?text_a,(text_b,)?(label,)?(group,)?"
-    r"(environment_of_[0-9]|reference_prediction,|prediction,p_)"
+    r"(id,)?text_a,(text_b,)?(label,)?(environment_of_[0-9]|reference_prediction,|prediction,p_)"
 )
 _MADE_UP = "text-"  # starts the id that a row without one gets from its texts
 
