@@ -80,6 +80,31 @@ def test_the_share_of_the_gap():
     assert over_seeds.gap_closed([60], [50], [49]) == []
 
 
+def test_the_columns_of_a_removal_and_of_the_gap_between_groups():
+    def cell(rows, accuracy):
+        return {"rows": rows, "accuracy": accuracy}
+
+    def run(method, **more):
+        groups = {
+            "right in 90%": {"x": cell(30, 1.0), "y": cell(10, 0.6)},
+            "right in 50%": {"x": cell(5, 0.2), "y": cell(5, 0.8)},
+            "one label": {"x": cell(9, 0.0)},
+        }
+        scores = {method: {"dev": {"accuracy": 0.7, "by_group": groups}}}
+        return {"config": {"method": method, "plant": ()}, "ood": None, "scores": scores} | more
+
+    def adjusted(before, after):
+        rates = {"before": {"rate": before}, "after": {"rate": after}}
+        return run("adjust", removed={"words:Ann,Bo": rates})
+
+    columns = over_seeds._score_columns(
+        {"naive": [run("naive")], "adjust": [adjusted(0.1, 0.02), adjusted(0.3, None)]}
+    )
+    assert columns["dev, gap between groups"] == ["40.0", "40.0 ± 0.0"]
+    assert columns["words: fails before, %"] == ["", "20.0 ± 14.1"]
+    assert columns["words: fails after, %"] == ["", "2.0"]
+
+
 def test_the_ceiling_plants_at_chance_for_any_number_of_classes():
     rows = Pairs(["a"] * 20, None, list("wxyz") * 5)
     run = Run(Options(train="rows", model="toy", plant=0.9), {"train": rows})

@@ -138,6 +138,10 @@ def _score_columns(results: Results) -> dict[str, list[str]]:
         if "by_group" in scores:
             columns[f"{name}'s worst group"] = _column(results, split, "worst_group")
             columns[f"moved, {name}'s worst"] = _column(results, split, "worst_group", of=_CONTROL)
+            columns[f"{name}, gap between groups"] = [
+                _spread(_group_gaps(runs, split)) for runs in results.values()
+            ]
+    columns |= _failure_columns(results)
     if "ceiling" in results:
         naive = _values(results["naive"], ood)
         ceiling = _values(results["ceiling"], ood)
@@ -146,6 +150,45 @@ def _score_columns(results: Results) -> dict[str, list[str]]:
             _spread(gap_closed(_values(runs, ood), naive, ceiling)) for runs in results.values()
         ]
     return columns
+
+
+def _group_gaps(runs: Sequence[dict[str, Any]], split: str) -> list[float]:
+    """For each seed, the best group's accuracy less the worst group's, in points.
+
+    A group with only one label is left out, because a constant answer would score 0 or 100 on it.
+    """
+    gaps = []
+    for run in runs:
+        groups = _own_scores(run).get(split, {}).get("by_group", {})
+        accuracies = [_pooled_accuracy(cells) for cells in groups.values() if len(cells) >= 2]
+        if len(accuracies) >= 2:
+            gaps.append(100 * (max(accuracies) - min(accuracies)))
+    return gaps
+
+
+def _pooled_accuracy(cells: Mapping[str, Mapping[str, float]]) -> float:
+    """A group's accuracy, from its {label: {"rows", "accuracy"}}."""
+    right = sum(cell["rows"] * cell["accuracy"] for cell in cells.values())
+    return right / sum(cell["rows"] for cell in cells.values())
+
+
+def _failure_columns(results: Results) -> dict[str, list[str]]:
+    """How often the model fails the test of each shortcut that a row removed, before and after."""
+    removed = [name for runs in results.values() for name in runs[0].get("removed", {})]
+    lists_of_terms = {name for name in removed if name.startswith("words:")}
+    columns = {}
+    for name in dict.fromkeys(removed):
+        short_name = "words" if lists_of_terms == {name} else literal(name)  # a list can be long
+        for when in ("before", "after"):
+            columns[f"{short_name}: fails {when}, %"] = [
+                _spread(_failure_rates(runs, name, when)) for runs in results.values()
+            ]
+    return columns
+
+
+def _failure_rates(runs: Sequence[dict[str, Any]], name: str, when: str) -> list[float]:
+    rates = [run["removed"][name][when]["rate"] for run in runs if name in run.get("removed", {})]
+    return [100 * rate for rate in rates if rate is not None]
 
 
 def _caption(title: str, results: Results) -> str:
