@@ -19,7 +19,8 @@ from ..shortcuts._interventions import _Intervention, _pairs_of, _texts_of
 from ..train import Loss
 
 _VERSIONS = 4  # at most, of each row
-_POOL = 50_000  # training rows are enough to choose from
+_POOL = 30_000  # training rows are enough to choose from
+_BLOCK = 100  # rows of similar length. A step takes its rows from one block, and so pads little.
 
 
 def _pairing_loss(logits: Tensor) -> Tensor:
@@ -39,11 +40,14 @@ def _order_loss(logits: Tensor, k: int) -> Tensor:
 def _with_made_rows(real_loss: Loss, run: Run, intervention: _Intervention, pairs: Pairs) -> Loss:
     """`real_loss`, plus --strength times the loss on as many made rows as there are real ones."""
     options = run.options
-    pool = _pool(intervention, pairs)
+    blocks = _blocks(intervention, _pool(intervention, pairs))
 
     def versions_for(step: int, host: int) -> list[list[str]]:
-        rng = random.Random(f"{options.seed} {step} {host}")  # so a resumed run makes the same
-        return intervention.versions(_texts_of(pool, rng.randrange(len(pool))), rng)
+        # Nothing but these numbers decides, so a resumed run makes the same rows.
+        step_rng = random.Random(f"{options.seed} {step}")
+        host_rng = random.Random(f"{options.seed} {step} {host}")
+        (block,) = step_rng.choices(blocks, weights=[len(block) for block in blocks])
+        return intervention.versions(host_rng.choice(block), host_rng)
 
     def loss_of_one_row(logits: Tensor) -> Tensor:
         if intervention.label is None:
@@ -66,6 +70,18 @@ def _pool(intervention: _Intervention, pairs: Pairs) -> Pairs:
     if len(pairs) > _POOL:
         pairs = pairs.take(random.Random(0).sample(range(len(pairs)), _POOL))
     return pairs.take(intervention.usable(pairs))
+
+
+def _blocks(intervention: _Intervention, pool: Pairs) -> list[list[list[str]]]:
+    """The texts of the pool's rows, in blocks whose versions are about equally long."""
+    rng = random.Random(0)
+
+    def length(texts: list[str]) -> int:
+        first_version = intervention.versions(texts, rng)[0]
+        return len("".join(first_version))
+
+    rows = sorted((_texts_of(pool, i) for i in range(len(pool))), key=length)
+    return [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)]
 
 
 def _hosts(batch: Batch) -> tuple[list[int], float]:
