@@ -68,7 +68,7 @@ def scenarios(data_dir: str | None) -> dict[str, tuple[dict[str, Any], Rows]]:
     reviews = _files(data_dir, "reviews", train="train", dev="dev")
     if reviews:
         countries = {"adjust, countries": _adjust(f"words:{_COUNTRIES}")}
-        found["countries"] = (reviews | {"repair": _SENTIMENT_MODEL}, countries)
+        found["countries"] = (reviews | {"repair": _SENTIMENT_MODEL, "batch_size": 16}, countries)
 
     toxicity = _files(data_dir, "toxicity", train="train", dev="dev", ood="hatecheck")
     if toxicity:
