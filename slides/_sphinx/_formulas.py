@@ -11,10 +11,10 @@ from xml.etree import ElementTree
 
 import ziamath
 from docutils import nodes
-from latex2mathml.converter import convert
 from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
+from ziamath.tex import tex2mml
 
 _EM = 20  # the font size at which we draw
 _SCALE = 1.1  # the formulas' font has smaller letters than the text's
@@ -22,14 +22,14 @@ _SCALE = 1.1  # the formulas' font has smaller letters than the text's
 
 def _space_like_tex(mathml: str) -> str:
     """ziamath puts space around the minus of a negative number, and none around ×."""
-    mathml = re.sub(r"([=(,]</mo>)<mo>−</mo>", r"\1<mi>−</mi>", mathml)
+    mathml = re.sub(r"([=≈(,]</mo>)<mo>−", r'\1<mo lspace="0em" rspace="0em">−', mathml)
     return mathml.replace("<mo>×</mo>", '<mo lspace="0.22em" rspace="0.22em">×</mo>')
 
 
 @functools.cache
 def _svg(tex: str, inline: bool) -> str:
     """The formula as an <svg> element, which takes the size and colour of the text around it."""
-    mathml = convert(tex, display="inline" if inline else "block")
+    mathml = tex2mml(tex, inline=inline)
     if "\\" in mathml:  # the converter passes on a command that it does not know
         raise ValueError("it has an unknown command")
     mathml = ElementTree.canonicalize(mathml)  # spells "&#x02212;" as "−"
