@@ -9,12 +9,16 @@ dependencies:
   - matplotlib-base>=3.8
   - charset-normalizer>=3.4
   - filelock
+  - huggingface_hub
   - numpy
   - safetensors
   - tqdm
   - openpyxl
   - pyarrow
   - accelerate
+  - datasets
+  - pandas
+  - polars
   - jupyter
   - pytest
   - pip

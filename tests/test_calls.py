@@ -120,3 +120,10 @@ def test_a_folder_that_is_not_a_whole_classifier_is_named(splits, tiny_bert, tmp
     (tmp_path / file).write_text("{}", encoding="utf-8")
     with pytest.raises(InputError, match=cause):
         fit(splits, repair=tmp_path)
+
+
+def test_a_remedy_with_several_values_is_valid_python():
+    rows = [{"text": f"row {i}", "label": i % 3 - 1} for i in range(60)]
+    with pytest.raises(InputError) as refusal:
+        fit(rows, **QUICK)
+    assert "labels=['-1', '0', '1'] to keep it" in str(refusal.value)

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,6 +40,15 @@ def _rewording(reword: Callable[[str], str]) -> Iterator[None]:
         yield
     finally:
         _reword = before
+
+
+def _with_values(flag: str, values: Iterable[str]) -> str:
+    """An option with a list of values, as the user would type it: in a shell, or in Python."""
+    if _reword is not str:
+        keyword = flag.removeprefix("--").replace("-", "_")
+        return f"{keyword}={list(values)}"
+    typed = [f'"{value}"' if " " in value else value for value in values]
+    return " ".join([flag, *typed])
 
 
 def _speaks() -> bool:

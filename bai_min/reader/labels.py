@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data import InputError
-from ..output.messages import warn
+from ..output.messages import _with_values, warn
 from .columns import listed
 from .tasks import TASKS, Task, label_key, match_label
 
@@ -76,7 +76,7 @@ def name_labels(
 
     `labels` is the option --labels. With `strict`, it is an error if it fits no file.
     """
-    flag = f"--labels {' '.join(labels)}"
+    flag = _with_values("--labels", labels)
     if len({label_key(name) for name in labels} - {""}) < len(labels):
         raise InputError(f"{flag}: give each class one name, and only once.")
 
@@ -214,9 +214,10 @@ def numbering(
         if order == "option" and start is None:
             warn(f"{file.path} has no label 0, but --labels was counted from 0.")
         elif _is_nli(classes) and len(numbered) == 3 and numbers == {"0", "1"}:
+            remedy = _with_values("--labels", ["entailment", "non-entailment"])
             warn(
                 f"{file.path} has no label 2, and its 1 is read as {numbered['1']!r}. If it "
-                "has two classes, as HANS and RTE do, give --labels entailment non-entailment."
+                f"has two classes, as HANS and RTE do, give {remedy}."
             )
         return order, numbered
     return "", orders["option"] or orders["task"]  # so that the refusal names what does not fit
@@ -257,9 +258,10 @@ def _own_names(file: Spellings, classes: Sequence[str], labels: Sequence[str]) -
     is_numbered_hans = file.hans and not names and _class_numbers(file) <= {"0", "1"}
     if is_numbered_hans and len(labels) != 2:
         if set(classes) == {"0", "1", "2"}:
+            example = _with_values("--labels", ["entailment", "neutral", "contradiction"])
             raise InputError(
                 f"{file.path} is laid out as HANS, whose 1 is not one of the classes 0, 1 and 2. "
-                "Name those in order, as in --labels entailment neutral contradiction."
+                f"Name those in order, as in {example}."
             )
         if _is_nli(classes):
             names = _HANS
@@ -292,9 +294,11 @@ def _blanks(
     if not classes and _is_scale(file.numbers):
         blanks.discard("-1")
     if "-1" in blanks and _minus_one_is_unclear(file, blanks, classes, labels):
+        keep = _with_values("--labels", sorted(file.numbers))
+        drop = _with_values("--labels", ["0", "1"])
         raise InputError(
-            f"{file.path}: label -1 could be a class or mean unlabelled. Give --labels "
-            f"{' '.join(sorted(file.numbers))} to keep it, or --labels 0 1 to drop those rows."
+            f"{file.path}: label -1 could be a class or mean unlabelled. "
+            f"Give {keep} to keep it, or {drop} to drop those rows."
         )
     return blanks
 

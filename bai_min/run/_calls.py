@@ -62,6 +62,7 @@ def _reworded(message: str, choices: Mapping[str, Sequence[str]]) -> str:
         return f"{name}= {next_word}"
 
     message = message.replace("he same command", "he same call")
+    message = re.sub(r"--(labels|header) NAME NAME \.\.\.", r"\1=[NAME, NAME, ...]", message)
     lines = []
     for line in message.split("\n"):
         if "python -m bai_min.train" in line:  # a whole command, to be typed as it stands
