@@ -34,7 +34,7 @@ from PIL import Image
 
 FOLDER = Path(__file__).resolve().parent
 NOTEBOOKS = sorted(FOLDER.glob("0*.ipynb"))
-_PROGRESS = re.compile(r"^.*: [\d,]+ of [\d,]+.* left\n|^Downloading .*\n", re.MULTILINE)
+_PROGRESS = re.compile(r"^.*: (step )?[\d,]+ of [\d,]+.* left\n|^Downloading .*\n", re.MULTILINE)
 _PATH = re.compile(r"(?<![\w/.:<])/[\w.-]+/[\w.-]+|\b[A-Z]:\\\w")
 
 
@@ -95,6 +95,7 @@ def _clean(cell: nbformat.NotebookNode, private: Mapping[str, str]) -> None:
     cell.metadata = {key: cell.metadata[key] for key in ("mystnb", "tags") if key in cell.metadata}
     if cell.cell_type != "code":
         return
+    cell.outputs = _without_progress_displays(cell.outputs)
     for output in cell.outputs:
         if output.output_type == "stream":
             output.text = _PROGRESS.sub("", output.text)
@@ -103,6 +104,19 @@ def _clean(cell: nbformat.NotebookNode, private: Mapping[str, str]) -> None:
         elif "image/png" in output.get("data", {}):
             output.data["image/png"] = _smaller(output.data["image/png"])
     cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
+
+
+def _without_progress_displays(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
+    """A slow cell's progress leaves an empty display, which may cut its printed text in two."""
+    kept: list[nbformat.NotebookNode] = []
+    for output in outputs:
+        if output.get("data") == {"text/plain": ""}:
+            continue
+        if output.output_type == "stream" and kept and kept[-1].get("name") == output.name:
+            kept[-1].text += output.text
+        else:
+            kept.append(output)
+    return kept
 
 
 def _smaller(png: str) -> str:
@@ -131,8 +145,8 @@ def faults(notebook: nbformat.NotebookNode) -> list[str]:
                 "a path of this machine": _PATH.search(text),
             }
             found += [f"cell {number} shows {fault}" for fault, seen in checks.items() if seen]
-    if len(nbformat.writes(notebook).encode()) > 250_000:
-        found.append("it is larger than 250 kB")
+    if len(nbformat.writes(notebook).encode()) > 600_000:
+        found.append("it is larger than 600 kB")
     return found
 
 

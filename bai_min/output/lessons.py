@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
@@ -23,60 +24,95 @@ _BOXES = {
     "coarse": (2, 0, "coarse round\n2 more heads\nEq. 8"),
     "mean": (3, 0, "predict with\nthe mean head\nEq. 9"),
 }
-_ARROWS = "rows>reference reference>matrix matrix>five matrix>two five>fine two>coarse "
-_ARROWS += "rows>encoder encoder>fine fine>coarse coarse>mean"
+_ARROWS = [
+    ("rows", "reference"),
+    ("reference", "matrix"),
+    ("matrix", "five"),
+    ("matrix", "two"),
+    ("five", "fine"),
+    ("two", "coarse"),
+    ("rows", "encoder"),
+    ("encoder", "fine"),
+    ("fine", "coarse"),
+    ("coarse", "mean"),
+]
 _TRAINED = ("reference", "matrix", "fine", "coarse")
+
+# A browser's Back would restore the knob's position and not its picture, but for `autocomplete`.
+# After a drag the slider gives up the focus, so that the arrow keys go on turning the slides.
+_SLIDER = """\
+<div><label style="display:flex;align-items:center;gap:0.6em;max-width:36em;white-space:nowrap">\
+{first} <input type="range" max="{end}" value="{end}" autocomplete="off" \
+aria-label="From {first} to {last}" style="flex:1;min-width:0" \
+onpointerup="this.blur()" onclick="this.blur()" \
+oninput="this.closest('div').querySelectorAll('img').forEach((picture, i) => \
+picture.style.display = i == this.value ? 'inline' : 'none')"> {last}</label>{pictures}</div>"""
 
 
 def method(*lit: str) -> Figure:
     """All of BAI, with the named boxes lit up, or with none named every one."""
     figure, (ax,) = panels(width=7.2, height=3.3)
-    patches = {}
-    for name, (x, y, text) in _BOXES.items():
-        on, height = name in (lit or _BOXES), 0.34 if y == 1 else 0.68
-        patches[name] = FancyBboxPatch(
-            (x - 0.39, y - height / 2),
-            0.78,
-            height,
-            "round,pad=0,rounding_size=0.04",
-            facecolor="#CFE6F5" if on else "white",
-            edgecolor=PALETTE[0] if on else "#999999",
-            linestyle="dashed" if name in _TRAINED else "solid",
-            linewidth=1.5,
-        )
-        ax.add_patch(patches[name])
-        ax.text(x, y, text, ha="center", va="center", color="black" if on else "#666666")
-    for start, end in (arrow.split(">") for arrow in _ARROWS.split()):
-        arrow = dict(arrowstyle="-|>", color="#444444", patchA=patches[start], patchB=patches[end])
+    boxes = {name: _draw_box(ax, name, is_lit=not lit or name in lit) for name in _BOXES}
+    for start, end in _ARROWS:
+        arrow = dict(arrowstyle="-|>", color="#444444", patchA=boxes[start], patchB=boxes[end])
         ax.annotate("", _BOXES[end][:2], _BOXES[start][:2], arrowprops=arrow)
     ax.text(-0.39, 2.45, "(a) Find the environments", weight="bold")
-    ax.text(-0.39, -0.62, "(b) Intervene, from fine to coarse", weight="bold")
+    ax.text(-0.39, -0.62, "(b) Train, from fine to coarse", weight="bold")
     ax.text(3.39, 2, "Dashed: trained,\nthen frozen", ha="right", va="center", style="italic")
     ax.set(xlim=(-0.45, 3.45), ylim=(-0.7, 2.65))
     ax.set_axis_off()
     return figure
 
 
-def slider(frames: Mapping[str, Figure]) -> None:
+def _draw_box(ax: Axes, name: str, is_lit: bool) -> FancyBboxPatch:
+    x, y, text = _BOXES[name]
+    width = 0.78
+    height = 0.68 if "\n" in text else 0.34
+    box = FancyBboxPatch(
+        (x - width / 2, y - height / 2),
+        width,
+        height,
+        "round,pad=0,rounding_size=0.04",
+        facecolor="#CFE6F5" if is_lit else "white",
+        edgecolor=PALETTE[0] if is_lit else "#999999",
+        linestyle="dashed" if name in _TRAINED else "solid",
+        linewidth=1.5,
+    )
+    ax.add_patch(box)
+    ax.text(x, y, text, ha="center", va="center", color="black" if is_lit else "#666666")
+    return box
+
+
+def slider(frames: Mapping[str, Figure], description: str = "") -> None:
     """Display {caption: picture} under a slider that needs no kernel.
 
+    The first and last captions label its ends, and `description` is every picture's alt text.
     Where scripts do not run, as on GitHub or in an untrusted notebook, the last picture shows.
     """
     from IPython.display import display
 
-    pictures: list[str] = []
+    captions = list(frames)
+    pictures = []
     for caption, figure in frames.items():
-        figure.savefig(file := io.BytesIO(), format="webp", pil_kwargs={"quality": 70})
-        source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
-        shown = "inline" if len(pictures) == len(frames) - 1 else "none"
-        style = f"display:{shown};max-width:100%"
-        pictures.append(f'<img alt="{html.escape(caption)}" style="{style}" src="{source}">')
-    move = "this.closest('div').querySelectorAll('img').forEach((picture, i) => "
-    move += "picture.style.display = i == this.value ? 'inline' : 'none')"
-    control = f'<input type="range" max="{len(frames) - 1}" value="{len(frames) - 1}" '
-    control += f'style="width:60%;vertical-align:middle" oninput="{move}">'
-    page = f"<div><label>Drag: {control}</label><br>{''.join(pictures)}</div>"
-    display({"text/html": page, "text/plain": "; ".join(frames)}, raw=True)
+        alt = f"{caption}. {description}" if description else caption
+        pictures.append(_image_tag(figure, alt, is_shown=caption == captions[-1]))
+    page = _SLIDER.format(
+        first=html.escape(captions[0]),
+        last=html.escape(captions[-1]),
+        end=len(captions) - 1,
+        pictures="".join(pictures),
+    )
+    display({"text/html": page, "text/plain": "; ".join(captions)}, raw=True)
+
+
+def _image_tag(figure: Figure, alt: str, is_shown: bool) -> str:
+    """An HTML image that holds the figure, with enough pixels for a projector."""
+    file = io.BytesIO()
+    figure.savefig(file, format="webp", dpi=1.5 * figure.dpi, pil_kwargs={"quality": 70})
+    source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
+    width = round(figure.get_figwidth() * figure.dpi)
+    style = f"display:{'inline' if is_shown else 'none'};max-width:100%"
+    return f'<img alt="{html.escape(alt)}" width="{width}" style="{style}" src="{source}">'
 
 
 def check(answer: Any, is_right: Callable[[Any], Any]) -> None:
