@@ -1,4 +1,4 @@
-"""Write the students' copy: the package with the assigned functions blanked, tests and handouts.
+"""Write the students' copy: the code with the assigned functions blanked, tests and handouts.
 
 python assignments/build.py --out DIR [--assignment N ...]
 python assignments/build.py --gradescope FILE.zip [--assignment N ...]
@@ -6,84 +6,112 @@ python assignments/build.py --gradescope FILE.zip [--assignment N ...]
 
 import argparse
 import shutil
+import stat
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from course import KIT, TASKS, replace_body, withheld
+from course import _MAIN_MODULES, KIT, TASKS, replace_body, withheld
 
-_CONFIG = """\
+_PYTEST_INI = """\
 [pytest]
 testpaths = tests
 pythonpath = .
 addopts = --strict-markers --tb=short
 markers =
-""" + "".join(f"    a{n}: assignment {n}\n" for n in TASKS if TASKS[n])
-
-
-def _for_copy(readme: str, numbers: Sequence[int]) -> str:
-    """The students' page, with examples from a task that this copy has."""
-    tasks = [(n, task) for n in sorted(numbers) for task in TASKS[n]]
-    if not tasks:
-        return readme.partition("\n## Writing the code")[0]
-    return readme.format(n=tasks[0][0], function=tasks[0][1].split(".")[-1])
+"""
+_AUTOGRADER_FILES = (
+    "bai_min/**/*.py",
+    "assignments/*.py",
+    "assignments/labs/*.py",
+    "assignments/tests/*.py",
+    "pyproject.toml",
+    "LICENSE",
+)
 
 
 def build(out: Path, numbers: Sequence[int] = tuple(TASKS)) -> None:
-    def copy(source: Path, pattern: str, folder: str) -> None:
-        for path in source.glob(pattern):
-            target = out / folder / path.relative_to(source)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target)
-
+    """Write the students' copy, with blanks for these assignments."""
     # Only what is named goes in: caches, docs, notebooks and other tests hold solutions.
-    copy(KIT.parent / "bai_min", "**/*.py", "bai_min")
-    copy(KIT.parent, "LICENSE", ".")
-    copy(KIT / "tests", "checks.py", "tests")
-    for n in numbers:
-        copy(KIT / "handouts", f"a{n}.md", "handouts")
-        copy(KIT / "tests", f"test_a{n}.py", "tests")
+    _copy(KIT.parent / "bai_min", "**/*.py", out / "bai_min")
+    _copy(KIT.parent, "LICENSE", out)
+    _copy(KIT / "tests", "checks.py", out / "tests")
+    for number in numbers:
+        _copy(KIT / "handouts", f"a{number}.md", out / "handouts")
+        _copy(KIT / "tests", f"test_a{number}.py", out / "tests")
         # Beside the package, a script imports that one before any that is installed.
-        copy(KIT / "labs", f"lab{n}.py", ".")
-        blanks = {task: f"Assignment {n}: write {task}" for task in TASKS[n]}
-        for name in withheld(KIT.parent / "bai_min", n):
-            blanks[name] = f"Withheld, not a task: it would give assignment {n} away"
-        for name, message in blanks.items():
-            replace_body(out / "bai_min", name, f'raise NotImplementedError("{message}")')
-    readme = (KIT / "handouts" / "README.md").read_text(encoding="utf-8")
-    (out / "README.md").write_text(_for_copy(readme, numbers), encoding="utf-8")
-    (out / "pytest.ini").write_text(_CONFIG, encoding="utf-8")
+        _copy(KIT / "labs", f"lab{number}*.py", out)
+        _copy(KIT / "labs", f"{_MAIN_MODULES[number]}.py", out)
+        _blank(out / "bai_min", number)
+
+    markers = "".join(f"    a{number}: assignment {number}\n" for number in TASKS)
+    (out / "pytest.ini").write_text(_PYTEST_INI + markers, encoding="utf-8")
+    (out / "README.md").write_text(_students_page(min(numbers)), encoding="utf-8")
+
+
+def _copy(source: Path, pattern: str, target: Path) -> None:
+    for path in source.glob(pattern):
+        new_path = target / path.relative_to(source)
+        new_path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, new_path)
+
+
+def _blank(package: Path, number: int) -> None:
+    messages = {task: f"Assignment {number}: write {task}" for task in TASKS[number]}
+    for name in withheld(KIT.parent / "bai_min", number):
+        messages[name] = f"Withheld, not a task: it would give assignment {number} away"
+    for name, message in messages.items():
+        replace_body(package, name, f'raise NotImplementedError("{message}")')
+
+
+def _students_page(number: int) -> str:
+    """The copy's README, with examples from the first task of this assignment."""
+    page = (KIT / "handouts" / "README.md").read_text(encoding="utf-8")
+    first_task = next(iter(TASKS[number]), "")
+    return page.format(n=number, function=first_task.split(".")[-1])
 
 
 def autograder(out: Path, numbers: Sequence[int]) -> None:
     """Gradescope's zip. It holds the solutions, which the grader puts around each function."""
-    patterns = "bai_min/**/*.py assignments/*.py assignments/tests/*.py pyproject.toml LICENSE"
     out.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(out, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for pattern in patterns.split():
+        for pattern in _AUTOGRADER_FILES:
             for path in sorted(KIT.parent.glob(pattern)):
                 archive.write(path, path.relative_to(KIT.parent))
         for name in ("setup.sh", "run_autograder"):
             script = (KIT / "gradescope" / name).read_text(encoding="utf-8")  # drops Windows' \r
-            entry = zipfile.ZipInfo(name)
-            entry.create_system, entry.external_attr = 3, 0o100755 << 16  # executable, on Unix
-            archive.writestr(entry, script.replace("NUMBERS", " ".join(map(str, numbers))))
+            script = script.replace("NUMBERS", " ".join(map(str, numbers)))
+            archive.writestr(_executable_entry(name), script)
+
+
+def _executable_entry(name: str) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name)
+    entry.create_system = 3  # Unix, whose file modes a zip keeps in the upper 16 bits
+    entry.external_attr = (stat.S_IFREG | 0o755) << 16
+    return entry
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--out", type=Path, help="a new or empty folder")
+    target.add_argument(
+        "--gradescope", type=Path, metavar="ZIP", help="write an autograder to this new file"
+    )
+    parser.add_argument(
+        "--assignment", type=int, nargs="+", choices=TASKS, help="only these (default: all)"
+    )
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--out", type=Path, help="a new or empty folder")
-    add("--gradescope", type=Path, metavar="ZIP", help="write an autograder to this new file")
-    add = parser.add_argument
-    add("--assignment", type=int, nargs="+", choices=TASKS, help="only these (default: all)")
+    parser = _parser()
     args = parser.parse_args()
-    out, numbers = args.out or args.gradescope, args.assignment or tuple(TASKS)
+    out = args.out or args.gradescope
+    numbers = sorted(set(args.assignment or TASKS))
     try:
         if args.gradescope:
-            if not (graded := [n for n in numbers if TASKS[n]]):
-                parser.error(f"assignment {numbers[0]} has no code to grade. Choose another.")
-            autograder(out, graded)
+            autograder(out, numbers)
             print(f"Wrote {out}. Upload it to Gradescope only: it holds the solutions.")
         elif out.exists() and any(out.iterdir()):
             parser.error(f"{out} is not empty, and may hold someone's work. Choose another.")

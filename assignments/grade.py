@@ -1,7 +1,7 @@
 """Grade submissions: points for each task, a CSV for the class, and Gradescope's results.json.
 
-This RUNS THE STUDENTS' CODE with your rights. Run it in a sandbox, such as a container that has
-no network and none of your files.
+This RUNS THE STUDENTS' CODE, with your rights unless you give --user. Run it in a sandbox, such as
+a container that has no network and none of your files.
 """
 
 import argparse
@@ -10,112 +10,55 @@ import json
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import tempfile
-from functools import reduce
+from collections.abc import Iterable
+from functools import cache
 from glob import glob
-from importlib import import_module
 from pathlib import Path
-from types import FrameType
+from typing import Any
+from unittest.mock import patch
 
-import pytest
-from course import KIT, TASKS, file_of, forbidden
+from _one_task import _Job, _run_job
+from course import KIT, TASKS, _all_tasks, _path_in_copy, _solution_file, file_of, forbidden
 
-# Each task gets a process of its own. Forked from a server, it need not import torch again.
-if "forkserver" in multiprocessing.get_all_start_methods():
-    _CONTEXT = multiprocessing.get_context("forkserver")
-    _CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", "pytest"])
-else:
-    _CONTEXT = multiprocessing.get_context("spawn")
-
-
-def _graft(task: str, file: Path) -> None:
-    """Put the student's function into our package, so that one mistake is paid for only once."""
-    _, *classes, name = task.split(".")
-    module = import_module("bai_min." + file_of(task).removesuffix(".py").replace("/", "."))
-    sys.modules[module.__package__].__path__.append(str(file.parent))  # for modules they added
-    owner = reduce(getattr, classes, module)
-    delattr(owner, name)  # or ours would stand in for one that they left out
-    ours = dict(vars(module))
-    exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
-    theirs = dict(vars(reduce(getattr, classes, module)))
-    if name not in theirs:
-        raise NameError(f"{file.name} does not define {name}")
-    if defaults := getattr(theirs[name], "__defaults__", None):
-        # Already bound to their other functions, as `variance=head_variance` is.
-        twins = {id(vars(module).get(key)): ours[key] for key in ours if callable(ours[key])}
-        theirs[name].__defaults__ = tuple(
-            twins.get(id(value), value) if callable(value) else value for value in defaults
-        )
-    vars(module).update(ours)
-    for key in theirs.keys() - vars(owner).keys():  # the function, and any helpers of theirs
-        setattr(owner, key, theirs[key])
+_LONGEST_MESSAGE = 500  # characters
 
 
 class _Problems(list[str]):
-    """A pytest plugin that lists the tests that did not pass, skipped ones too."""
+    """What is wrong with one task. `share` is the share of its tests that passed."""
 
-    share = 0.0  # of the task's tests that passed
-
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo) -> None:
-        if call.excinfo:
-            self.append(f"{item.name}: {call.excinfo.exconly().removeprefix('Failed: ')}")
-        elif call.when == "call":
-            self.share += 1 / len(item.session.items)
+    def __init__(self, problems: Iterable[str], share: float = 0.0) -> None:
+        super().__init__(problems)
+        self.share = share
 
 
-class _Shortcuts(set[str]):
-    """A pytest plugin that collects the forbidden functions that ran, under whatever name."""
-
-    def __init__(self, banned: set[tuple[str, str]], own: Path) -> None:
-        self.banned, self.names, self.own = banned, {name for _, name in banned}, own
-
-    def pytest_runtest_call(self) -> None:
-        sys.settrace(self.on_call)
-
-    def on_call(self, frame: FrameType, *_: object) -> None:
-        if (name := frame.f_code.co_qualname) in self.names:
-            file = Path(frame.f_code.co_filename)
-            if (file.name, name) in self.banned and file != self.own:
-                self.add(f"{name} in {file.parent.name}/{file.name}")
+# One task
 
 
-def _test(number: int, task: str, file: Path, banned: set, seed: int, verdict: Path) -> None:
-    """In a process of its own: write the task's problems and its share of passes to `verdict`."""
-    os.chdir(verdict.parent)
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    os.environ.update(BAI_SEED=str(seed), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="")
-    sys.path.insert(0, str(KIT.parent))
-    problems, shortcuts = _Problems(), _Shortcuts(banned, file)
-    try:
-        _graft(task, file)
-    except BaseException as error:
-        problems.append(f"{file.name} does not import: {type(error).__name__}: {error}")
-    else:
-        tests = [str(KIT / "tests" / f"test_a{number}.py"), f"-k=test_{task.split('.')[-1]}_"]
-        # The last plugin would spend a second collecting torch's garbage.
-        quick = "-s --tb=no --assert=plain -p no:cacheprovider -p no:unraisableexception"
-        status = pytest.main(tests + quick.split(), plugins=[problems, shortcuts])
-        if shortcuts:
-            problems = _Problems([f"Refused: it calls {min(shortcuts)}. Write that work yourself."])
-        elif not problems and (status != 0 or not problems.share):
-            problems = _Problems(["The tests did not run to their end."])
-    verdict.write_text(json.dumps([problems, problems.share]), encoding="utf-8")
-
-
-def grade_task(submission: Path, number: int, task: str, seed: int, timeout: float) -> _Problems:
+def grade_task(
+    submission: Path, number: int, task: str, seed: int, timeout: float, user: str | None = None
+) -> _Problems:
     """The list of what is wrong with one task. Its `share` says how much was right."""
-    name = file_of(task)
-    # No deeper than this: a virtual environment in the folder may hold the real package.
-    patterns = (f"bai_min/{name}", name, Path(name).name, f"*/bai_min/{name}")
-    files = [path for pattern in patterns for path in sorted(submission.glob(pattern))]
-    if not files:
-        return _Problems([f"bai_min/{name} is not in the submission."])
+    file = _find_file(submission, task)
+    if file is None:
+        return _Problems([f"{_path_in_copy(task)} is not in the submission."])
+    if not file.resolve().is_relative_to(submission.resolve()):
+        return _Problems([f"{file.name} is a link to a file outside the submission."])
+
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        verdict = Path(folder, "verdict.json")
-        args = (number, task, files[0], forbidden(number, task), seed, verdict)
-        process = _CONTEXT.Process(target=_test, args=args)
+        job = _Job(
+            number=number,
+            task=task,
+            file=file,
+            source=file.read_bytes(),
+            banned=forbidden(number, task),
+            seed=seed,
+            user=user,
+            outcome_file=Path(folder, "outcome.json"),
+        )
+        process = _process_context().Process(target=_run_job, args=(job,))
         process.start()
         process.join(timeout)
         if process.is_alive():
@@ -123,34 +66,84 @@ def grade_task(submission: Path, number: int, task: str, seed: int, timeout: flo
             process.join()
             return _Problems([f"Stopped after {timeout:g} seconds. Does a loop never end?"])
         try:
-            found, share = json.loads(verdict.read_bytes())
+            problems, share = json.loads(job.outcome_file.read_bytes())
         except (OSError, ValueError):
             return _Problems([f"Python crashed or exited, with status {process.exitcode}."])
-    problems = _Problems(problem[:500] for problem in found)
-    problems.share = share
-    return problems
+    return _Problems([problem[:_LONGEST_MESSAGE] for problem in problems], share)
 
 
-def grade(submission: Path, numbers: list[int], seed: int, timeout: float = 60) -> dict:
+def _find_file(submission: Path, task: str) -> Path | None:
+    # No deeper than this: a virtual environment in the folder may hold the real package.
+    patterns = [
+        _path_in_copy(task),
+        file_of(task),
+        Path(file_of(task)).name,
+        f"*/{_path_in_copy(task)}",
+        _solution_file(task).relative_to(KIT.parent).as_posix(),  # to grade the project itself
+    ]
+    for pattern in patterns:
+        for path in sorted(submission.glob(pattern)):
+            if path.is_file():
+                return path
+    return None
+
+
+@cache
+def _process_context() -> Any:
+    """Each task gets a process of its own. Forked from a server, it need not import torch again."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():  # Windows
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
+
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["_one_task", "_preload"])
+    # The server must find our bai_min, and not one in the current folder, which may be a student's.
+    folders = [str(KIT.parent), str(KIT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    python_path = os.pathsep.join(folder for folder in folders if folder)
+    with patch.dict(os.environ, PYTHONPATH=python_path, PYTHONSAFEPATH="1"):
+        forkserver.ensure_running()
+    return context
+
+
+# One submission
+
+
+def grade(
+    submission: Path, numbers: list[int], seed: int, timeout: float = 60, user: str | None = None
+) -> dict:
     """One submission's results, in Gradescope's format."""
     tests = []
     for number in numbers:
         for task, points in TASKS[number].items():
-            problems = grade_task(submission.resolve(), number, task, seed, timeout)
+            problems = grade_task(submission.resolve(), number, task, seed, timeout, user)
             # Squared, because even a constant has some properties, such as "0 for equal heads".
-            score, output = int(points * problems.share**2 + 1e-6), "\n".join(problems)
+            score = int(points * problems.share**2 + 1e-6)
+            output = "\n".join(problems)
             tests.append({"name": task, "score": score, "max_score": points, "output": output})
-    score = sum(test["score"] for test in tests)
-    return {"score": score, "output": f"Graded with seed {seed}.", "tests": tests}
+    total = sum(test["score"] for test in tests)
+    return {"score": total, "output": f"Graded with seed {seed}.", "tests": tests}
 
 
-def _expanded(path: Path) -> list[Path]:
-    """What `submissions/*` stands for. Windows' shells leave that to the program."""
-    matches = [] if path.exists() else sorted(glob(str(path)))
-    return [Path(match) for match in matches] or [path]
+def _print_results(name: str, results: dict) -> None:
+    possible = sum(test["max_score"] for test in results["tests"])
+    print(f"{name}: {results['score']} of {possible}")
+    for test in results["tests"]:
+        first_problem = test["output"].partition("\n")[0]
+        printable = "".join(filter(str.isprintable, first_problem))
+        print(f"  {test['name']:26} {test['score']:2}/{test['max_score']:<2} {printable}".rstrip())
 
 
-def main() -> None:
+def _csv_row(name: str, results: dict, seed: int) -> list:
+    if name[0] in "=+-@":  # a spreadsheet would take it for a formula
+        name = "'" + name
+    scores = [test["score"] for test in results["tests"]]
+    return [name, *scores, results["score"], seed]
+
+
+# The command
+
+
+def _parser() -> argparse.ArgumentParser:
     graded = [number for number in TASKS if TASKS[number]]
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -159,12 +152,64 @@ def main() -> None:
     add("--seed", type=int, default=random.randrange(10**6), help="for inputs (default: random)")
     add("--timeout", type=float, default=60, help="seconds for each task (default: 60)")
     add("--out", type=Path, default=Path("grades"), help="for the files (default: grades)")
+    add("--user", help="run the students' code as this user, such as nobody (needs root)")
+    return parser
+
+
+def _submission_folders(paths: list[Path]) -> list[Path]:
+    """The folders, each once. Windows' shells leave a pattern such as `submissions/*` to us."""
+    expanded = []
+    for path in paths:
+        matches = [] if path.exists() else sorted(glob(str(path)))
+        expanded += [Path(match) for match in matches] or [path]
+    for path in expanded:
+        if not path.is_dir():
+            raise ValueError(f"{path} is not a folder. Unpack each submission into its own.")
+    return list(dict.fromkeys(path.resolve() for path in expanded))
+
+
+def _check_user(user: str) -> None:
+    """Refuse a user whom we cannot become, or who can read the solutions."""
+    if os.name != "posix" or os.geteuid() != 0:
+        raise ValueError("--user needs Linux or macOS, and root's rights. Leave it out.")
+    import pwd  # here, because Windows has none
+
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise ValueError(f"--user: there is no user {user!r}. Try nobody.") from None
+
+    def can_read(path: Path | str) -> bool:
+        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        return subprocess.run(["/bin/sh", "-c", 'test -r "$0"', path], **identity).returncode == 0
+
+    if any(can_read(path) for path in {_solution_file(task) for task in _all_tasks()}):
+        raise ValueError(f"{user} can read the solutions. First run: chmod go= {KIT.parent}")
+    if not can_read(os.__file__):
+        print(
+            f"Warning: {user} cannot read Python's own files in {sys.base_prefix}, so an import "
+            "in a student's code may fail and cost them points. Use a Python that all can read.",
+            file=sys.stderr,
+        )
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    if not 0 <= args.seed < 2**31:
+        raise ValueError("--seed is from 0 to 2**31 - 1.")
+    if not 0 < args.timeout < 10**6:
+        raise ValueError("--timeout is a positive number of seconds.")
+    if args.user is not None:
+        _check_user(args.user)
+
+
+def main() -> None:
+    parser = _parser()
     args = parser.parse_args()
-    submissions = [path for given in args.submissions for path in _expanded(given)]
-    if missing := [path for path in submissions if not path.is_dir()]:
-        parser.error(f"{missing[0]} is not a folder. Unpack each submission into its own.")
-    if not (0 <= args.seed < 2**31 and 0 < args.timeout < 10**6):
-        parser.error("--seed is from 0 to 2**31 - 1, and --timeout a positive number of seconds.")
+    try:
+        folders = _submission_folders(args.submissions)
+        _check_arguments(args)
+    except ValueError as error:
+        parser.error(str(error))
     try:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -172,21 +217,16 @@ def main() -> None:
     print(f"Running students' code, which belongs in a sandbox. Seed {args.seed}.", file=sys.stderr)
 
     numbers = sorted(set(args.assignment))
-    folders = list(dict.fromkeys(path.resolve() for path in submissions))
-    common = os.path.commonpath([folder.parent for folder in folders])
-    rows = [["submission", *(task for n in numbers for task in TASKS[n]), "total", "seed"]]
+    tasks = [task for number in numbers for task in TASKS[number]]
+    rows = [["submission", *tasks, "total", "seed"]]
+    common_parent = os.path.commonpath([folder.parent for folder in folders])
     for folder in folders:
-        name = folder.relative_to(common).as_posix()
-        results = grade(folder, numbers, args.seed, args.timeout)
-        tests = results["tests"]
-        print(f"{name}: {results['score']} of {sum(test['max_score'] for test in tests)}")
-        for test in tests:
-            first = "".join(filter(str.isprintable, test["output"].partition("\n")[0]))
-            print(f"  {test['name']:24} {test['score']:2}/{test['max_score']:<2} {first}".rstrip())
+        name = folder.relative_to(common_parent).as_posix()
+        results = grade(folder, numbers, args.seed, args.timeout, args.user)
+        _print_results(name, results)
         (args.out / name).mkdir(parents=True, exist_ok=True)
         (args.out / name / "results.json").write_text(json.dumps(results), encoding="utf-8")
-        cell = "'" + name if name[0] in "=+-@" else name  # or a spreadsheet takes it for a formula
-        rows.append([cell, *(test["score"] for test in tests), results["score"], args.seed])
+        rows.append(_csv_row(name, results, args.seed))
     with (args.out / "grades.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
     print(f"Wrote grades.csv and each submission's results.json in {args.out}.", file=sys.stderr)

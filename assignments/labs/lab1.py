@@ -1,4 +1,4 @@
-"""Assignment 1's experiment: seeing against doing, then the size of a shortcut.
+"""Assignment 1's first experiment: seeing against doing, then the size of a shortcut.
 
 python lab1.py [FILE ...]     with files of labelled pairs, part B measures those and not the toy
 """
@@ -22,53 +22,93 @@ def coin(p):
 
 
 def world(forced=None):
-    """X: the pair has a negation. C: its writer was hurried. Y: it is labelled a contradiction."""
+    """X: the text has a negation. C: its writer was hurried. Y: it is labelled a contradiction."""
     c = coin(0.5)
     x = coin(0.1 + 0.8 * c if forced is None else forced)
-    return x, c, coin(0.2 + 0.6 * c - 0.1 * x)
+    y = coin(0.2 + 0.6 * c - 0.1 * x)
+    return x, c, y
+
+
+def effect(p_y_given_x):
+    """How much likelier Y = 1 is with X = 1 than with X = 0."""
+    return float(p_y_given_x[1, 1] - p_y_given_x[0, 1])
 
 
 def effects(x, c, y):
-    """How much likelier Y = 1 is with X = 1 than with X = 0: as seen, and adjusted for C."""
-    joint = frequencies(x, c, y)
-    p_xc = joint.sum(2)
-    p_y_given_xc = joint / p_xc[..., None]
-    seen = condition(p_y_given_xc, p_xc / p_xc.sum(1, keepdim=True))
-    adjusted = backdoor_adjust(p_y_given_xc, p_xc.sum(0))
-    return [float(table[1, 1] - table[0, 1]) for table in (seen, adjusted)]
+    """The effect of X on Y as it is seen (Eq. 1), and adjusted for C (Eq. 2)."""
+    return effects_in(frequencies(x, c, y))
+
+
+def effects_in(joint):
+    """The same, from the table P(X, C, Y)."""
+    p_xc = joint.sum(dim=2)
+    p_y_given_xc = joint / p_xc[:, :, None]
+    p_c_given_x = p_xc / p_xc.sum(dim=1, keepdim=True)
+    p_c = p_xc.sum(dim=0)
+    seen = condition(p_y_given_xc, p_c_given_x)
+    adjusted = backdoor_adjust(p_y_given_xc, p_c)
+    return [effect(seen), effect(adjusted)]
+
+
+def part_a():
+    print("A. The effect of X on P(Y = 1)")
+    x, c, y = world()
+    _, _, y_with_x = world(forced=1.0)
+    _, _, y_without_x = world(forced=0.0)
+    print(f"X set by hand:            {(y_with_x - y_without_x).float().mean():+.2f}")
+    for noise in (0.0, 0.05, 0.2, 0.5):
+        record = c ^ coin(noise)  # flipped wherever the coin shows 1
+        seen, adjusted = effects(x, record, y)
+        print(f"C misread in {noise:3.0%} of rows: {adjusted:+.2f} adjusted, {seen:+.2f} seen")
+
+
+def numbered(column):
+    """A column's distinct values in order, and each row's place among them."""
+    values = sorted(set(column))
+    return values, torch.tensor([values.index(value) for value in column])
+
+
+def print_labels_by_overlap(joint, classes):
+    """joint is (2, K): the shares of the rows, by low or high overlap and by label."""
+    for level, row in zip(("low", "high"), joint, strict=False):
+        if row.sum() > 0:
+            shares = [f"{name} {p:.0%}" for name, p in zip(classes, row / row.sum(), strict=True)]
+            print(f"  {level:4} ({row.sum():.0%} of rows): {', '.join(shares)}")
+
+
+def part_b(splits, with_genre):
+    print("\nB. Labels by overlap")
+    rule = None  # the commonest label at low and at high overlap, in the first split
+    for name, pairs in splits.items():
+        overlap = overlaps(pairs)
+        high = (overlap >= HIGH).long()
+        classes, y = numbered(pairs.labels)
+        joint = frequencies(high, torch.zeros_like(y), y)[:, 0]  # one stratum, so no adjustment
+        print(f"{name}: overlap runs from {overlap.min():.2f} to {overlap.max():.2f}")
+        print_labels_by_overlap(joint, classes)
+
+        if rule is None:
+            rule = [classes[k] for k in joint.argmax(dim=1)]
+        guesses = [rule[-1] if is_high else rule[0] for is_high in high.tolist()]
+        right = sum(guess == label for guess, label in zip(guesses, pairs.labels, strict=True))
+        majority = joint.sum(dim=0).max()
+        print(f"  overlap alone scores {right / len(pairs):.1%}, the majority class {majority:.1%}")
+
+        if with_genre:
+            _, genre = numbered(pairs.extra["genre"])
+            entailed = (y == classes.index("entailment")).long()
+            seen, adjusted = effects(high, genre, entailed)
+            print(f"  high overlap on P(entailment): {seen:+.2f} seen, {adjusted:+.2f} given genre")
 
 
 def main():
     torch.manual_seed(0)
-    print("A. The effect of X on P(Y = 1)")
-    x, c, y = world()
-    print(f"X set by hand:            {(world(1.0)[2] - world(0.0)[2]).float().mean():+.2f}")
-    for noise in (0.0, 0.05, 0.2, 0.5):
-        seen, adjusted = effects(x, c ^ coin(noise), y)
-        print(f"C misread in {noise:3.0%} of rows: {adjusted:+.2f} adjusted, {seen:+.2f} seen")
-
-    print("\nB. Labels by overlap")
-    splits = {path: read_pairs(path) for path in sys.argv[1:]} or make_toy()
-    rule = None
-    for name, pairs in splits.items():
-        share, classes = overlaps(pairs), sorted(set(pairs.labels))
-        high, y = (share >= HIGH).long(), torch.tensor([classes.index(k) for k in pairs.labels])
-        joint = frequencies(high, 0 * y, y)[:, 0]
-        print(f"{name}: overlap runs from {share.min():.2f} to {share.max():.2f}")
-        for level, row in zip(("low", "high"), joint, strict=False):
-            if not row.sum():
-                continue
-            shares = (f"{k} {p:.0%}" for k, p in zip(classes, row / row.sum(), strict=True))
-            print(f"  {level:4} ({row.sum():.0%} of rows): {', '.join(shares)}")
-        rule = rule or [classes[k] for k in joint.argmax(1)]  # learnt on the first split only
-        guesses = [rule[min(level, len(rule) - 1)] for level in high.tolist()]
-        right = sum(a == b for a, b in zip(guesses, pairs.labels, strict=True)) / len(pairs)
-        print(f"  overlap alone scores {right:.1%}, the majority class {joint.sum(0).max():.1%}")
-        if not sys.argv[1:]:
-            genres = sorted(set(pairs.extra["genre"]))
-            genre = torch.tensor([genres.index(g) for g in pairs.extra["genre"]])
-            seen, adjusted = effects(high, genre, 1 - y)
-            print(f"  high overlap on P(entailment): {seen:+.2f} seen, {adjusted:+.2f} given genre")
+    part_a()
+    paths = sys.argv[1:]
+    if paths:
+        part_b({path: read_pairs(path) for path in paths}, with_genre=False)
+    else:
+        part_b(make_toy(), with_genre=True)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,32 @@
-"""Assignment 2's experiment: IRMv1 and IRMv2 on two features, a cause and a shortcut."""
+"""Assignment 2's first experiment: IRMv1 and IRMv2 on two features, a cue and a shortcut."""
+
+from functools import partial
 
 import torch
 
 from bai_min.irm import Heads, irmv1_loss, irmv2_loss
 
-CAUSE = 0.85  # how often the first feature agrees with the label, everywhere
+CUE = 0.85  # how often the first feature agrees with the label, everywhere
 RATES = (0.97, 0.87)  # and the second, in each of the two sources
 
 
-def source(rate):
+def source(rate, cue=CUE):
     """Features (20000, 2) of ±1 and their labels, in exact proportions: no sampling noise."""
-    i = torch.arange(200 * 100)
-    labels = i % 2
-    agree = torch.stack([i // 2 % 100 < round(100 * CAUSE), i // 200 < round(100 * rate)], 1)
-    return ((2.0 * agree - 1) * (2 * labels - 1)[:, None]), labels
+    percent = torch.arange(100)
+    shortcut_draw, cue_draw, labels = torch.cartesian_prod(percent, percent, torch.arange(2)).T
+    cue_agrees = cue_draw < round(100 * cue)
+    shortcut_agrees = shortcut_draw < round(100 * rate)
+    agrees = torch.stack([cue_agrees, shortcut_agrees], dim=1)
+    sign_of_label = (2.0 * labels - 1)[:, None]
+    return torch.where(agrees, sign_of_label, -sign_of_label), labels
+
+
+def joined(sources):
+    """The features and the labels of all sources together, and each row's source."""
+    features = torch.cat([features for features, _ in sources])
+    labels = torch.cat([labels for _, labels in sources])
+    env = torch.arange(len(sources)).repeat_interleave(len(labels) // len(sources))
+    return features, labels, env
 
 
 def minimise(loss, weight):
@@ -28,36 +41,51 @@ def minimise(loss, weight):
     optimizer.step(closure)
 
 
+def accuracy(log_odds, rows):
+    """The accuracy of the mean head. log_odds is (heads, 2), for each unit of each feature."""
+    features, labels = rows
+    margins = features @ log_odds.mean(dim=0)
+    return ((margins > 0) == labels).float().mean()
+
+
 def report(name, weights):
-    """weights is (heads, 2, 2). Log-odds per unit of each feature, and the heads' joint vote."""
-    odds = (weights[:, 1] - weights[:, 0]).detach()
-    heads = "  ".join(f"({cause:+.2f}, {shortcut:+.2f})" for cause, shortcut in odds)
-    scores = []
-    for features, labels in (source(sum(RATES) / 2), source(0.5)):
-        scores.append((((features @ odds.T).sum(1) > 0) == labels).float().mean())
-    print(f"  {name:10} train {scores[0]:.1%}  ood {scores[1]:.1%}  (cause, shortcut): {heads}")
+    """Print the scores and each head's log-odds. weights is (heads, 2 classes, 2 features)."""
+    log_odds = (weights[:, 1] - weights[:, 0]).detach()
+    heads = "  ".join(f"({cue:+.2f}, {shortcut:+.2f})" for cue, shortcut in log_odds)
+    train = accuracy(log_odds, source(sum(RATES) / 2))
+    ood = accuracy(log_odds, source(0.5))
+    print(f"  {name:10} train {train:.1%}  ood {ood:.1%}  (cue, shortcut): {heads}")
+
+
+def train_one_head(loss, features, labels, env, penalties):
+    """Minimise loss(logits, labels, env, λ). Each λ starts from the last one's weights."""
+    weight = torch.zeros(2, 2, requires_grad=True)
+
+    def loss_with(penalty):
+        return loss(features @ weight.T, labels, env, penalty)
+
+    for penalty in penalties:
+        minimise(partial(loss_with, penalty), weight)
+        report(f"λ = {penalty}", weight[None])
+
+
+def train_irmv2(title, features, labels, env):
+    share = env.bincount() / len(env)
+    print(f"\n{title} as environments ({share[0]:.0%} and {share[1]:.0%})")
+    for penalty in (0.01, 1, 100):
+        heads = Heads(torch.zeros(2, 2, 2))
+        minimise(partial(irmv2_loss, heads, features, labels, env, share, penalty), heads.weight)
+        report(f"λ = {penalty}", heads.weight)
 
 
 def main():
-    features, labels = map(torch.cat, zip(*map(source, RATES), strict=True))
-    by_source = torch.arange(len(labels)) * 2 // len(labels)
-    by_agreement = ((features[:, 1] > 0) != labels).long()
+    features, labels, by_source = joined([source(rate) for rate in RATES])
+    shortcut_is_wrong = ((features[:, 1] > 0) != labels).long()
 
     print("A. IRMv1, with the sources as environments. Each λ starts from the last one's weights.")
-    weight = torch.zeros(2, 2, requires_grad=True)
-    for penalty in (0, 10, 100, 1000, 10_000):
-        minimise(lambda p=penalty: irmv1_loss(features @ weight.T, labels, by_source, p), weight)
-        report(f"λ = {penalty}", weight[None])
-
-    parts = ("B", "the sources", by_source), ("C", "shortcut right or wrong", by_agreement)
-    for part, title, env in parts:
-        share = env.bincount() / len(env)
-        print(f"\n{part}. IRMv2, with {title} as environments ({share[0]:.0%} and {share[1]:.0%})")
-        for penalty in (0.01, 1, 100):
-            heads = Heads(torch.zeros(2, 2, 2))
-            arguments = (heads, features, labels, env, share, penalty)
-            minimise(lambda given=arguments: irmv2_loss(*given), heads.weight)
-            report(f"λ = {penalty}", heads.weight)
+    train_one_head(irmv1_loss, features, labels, by_source, (0, 10, 100, 1000, 10_000))
+    train_irmv2("B. IRMv2, with the sources", features, labels, by_source)
+    train_irmv2("C. IRMv2, with shortcut right or wrong", features, labels, shortcut_is_wrong)
 
 
 if __name__ == "__main__":

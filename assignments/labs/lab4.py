@@ -1,4 +1,4 @@
-"""Assignment 4's experiment: your BAI on the toy, and three ablations of it, with three seeds."""
+"""Assignment 4's first experiment: your BAI on the toy, and three ablations, with three seeds."""
 
 import io
 import sys
@@ -17,18 +17,20 @@ VARIANTS = {
 }
 
 
+def _describe(stage):
+    accuracy = stage["accuracy"]
+    return f"{stage['name']} {accuracy['dev']:.1%} / {accuracy['ood']:.1%}"
+
+
 def compare(shared):
     print("Accuracy after each stage, dev / ood. The reference is the naive model.")
     for name, changes in VARIANTS.items():
         print(name)
         for seed in SEEDS:
             with redirect_stderr(io.StringIO()):  # twelve runs' progress would bury the results
-                stages = fit(seed=seed, device="cpu", **shared, **changes).metrics["stages"]
-            cells = (
-                f"{stage['name']} {stage['accuracy']['dev']:.1%} / {stage['accuracy']['ood']:.1%}"
-                for stage in stages
-            )
-            print(f"  seed {seed}: {'   '.join(cells)}", flush=True)
+                result = fit(seed=seed, device="cpu", **shared, **changes)
+            stages = [_describe(stage) for stage in result.metrics["stages"]]
+            print(f"  seed {seed}: {'   '.join(stages)}", flush=True)
 
 
 def main():

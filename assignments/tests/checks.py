@@ -15,7 +15,7 @@ _ROOT = Path(__file__).resolve().parents[1]
 @pytest.fixture(autouse=True)
 def seeded():
     random.seed(SEED)
-    torch.manual_seed(SEED)
+    torch.default_generator.manual_seed(SEED)  # torch.manual_seed, for the CPU alone
     if (_ROOT / "handouts").is_dir() and not (_ROOT / "build.py").exists():  # a student's copy
         for name, module in list(sys.modules.items()):
             if name.startswith("bai_min.") and _ROOT not in Path(module.__file__).resolve().parents:

@@ -2,6 +2,7 @@ import math
 import random
 
 import pytest
+import rivals
 import torch
 import torch.nn.functional as F
 from checks import close, differentiable, gradient, require, seeded  # noqa: F401
@@ -16,6 +17,9 @@ SURE = torch.tensor([[LOG3, 0.0]])  # one row, with probabilities of 3/4 and 1/4
 
 def batch(rows=8, classes=3):
     return torch.randn(rows, classes), torch.randint(classes, (rows,))
+
+
+# The warm-ups
 
 
 def test_irmv1_penalty_of_one_row():
@@ -165,3 +169,133 @@ def test_irmv2_loss_passes_gradients():
     losses = (irm.irmv2_loss(heads, features, *rest, x) for x in (1.0, 0.0))
     on, off = (gradient(loss, heads.weight, why) for loss in losses)
     require(not torch.allclose(on, off), why)
+
+
+# The main task
+
+
+def test_conditional_entropy_by_hand():
+    features, labels = torch.tensor([[0], [0], [0], [0], [1]]), torch.tensor([0, 0, 0, 1, 1])
+    why = "Four rows are alike and split 3 to 1, and the fifth is alone. Every row counts once."
+    close(rivals.conditional_entropy(features, labels), 0.4499, why)
+
+
+def test_conditional_entropy_without_features():
+    got = rivals.conditional_entropy(torch.zeros(4, 0).long(), torch.tensor([0, 0, 1, 3]))
+    close(got, 1.5 * math.log(2), "With no columns, all rows are alike. A label may be missing.")
+
+
+def test_conditional_entropy_reads_the_columns_together():
+    features = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]]).repeat(3, 1)
+    labels = features.sum(dim=1) % 2
+    why = "The label says whether two features differ. Both decide it, and one says nothing."
+    close(rivals.conditional_entropy(features, labels), 0, why)
+    close(rivals.conditional_entropy(features[:, :1], labels), math.log(2), why)
+
+
+def test_conditional_entropy_takes_any_whole_numbers():
+    features = torch.tensor([[-1, 10**6], [10**6, -1], [0, 1], [1, 0], [2, -1]]).repeat(4, 1)
+    labels = torch.arange(20) // 5
+    labels[::5] = 0
+    why = "There are five kinds of row. One has a single label, and the others four, equally often."
+    close(rivals.conditional_entropy(features, labels), 0.8 * math.log(4), why)
+
+
+def test_conditional_entropy_of_noisy_copies():
+    wrong, classes = random.randint(1, 9), random.randint(2, 5)
+    features = torch.arange(classes).repeat_interleave(20)
+    labels = (features + (torch.arange(len(features)) % 20 < wrong)) % classes
+    order = torch.randperm(len(labels))
+    p = wrong / 20
+    got = rivals.conditional_entropy(features[order, None], labels[order])
+    why = f"The label is the feature in {20 - wrong} of 20 rows, and otherwise the next number."
+    close(got, -p * math.log(p) - (1 - p) * math.log(1 - p), why)
+
+
+def environments(*rates):
+    """Features, labels and env. rates[e][h] is how many of 4 rows have feature h = the label."""
+    rows = []
+    for e, rates_here in enumerate(rates):
+        for label, *draws in torch.cartesian_prod(torch.arange(2), *[torch.arange(4)] * 3).tolist():
+            features = [
+                label ^ (draw >= rate) for draw, rate in zip(draws, rates_here, strict=True)
+            ]
+            rows.append([*features, label, e])
+    table = torch.tensor(rows)[torch.randperm(len(rows))]
+    return table[:, :3], table[:, 3], table[:, 4]
+
+
+def same_columns(got, expected, why):
+    __tracebackhide__ = True
+    got = list(got) if isinstance(got, tuple) else got
+    require(got == expected, f"{why} Got {got}, expected {expected}.")
+
+
+def test_invariant_features_drop_the_shortcut():
+    got = rivals.invariant_features(*environments((4, 3, 3), (3, 3, 3)), 1e-3)
+    same_columns(got, [1, 2], "Column 0 is the strongest, but its strength varies.")
+
+
+def test_invariant_features_leave_out_what_adds_nothing():
+    cue = random.randrange(3)
+    rates = [3 if column == cue else 2 for column in range(3)]
+    got = rivals.invariant_features(*environments(rates, rates), 1e-3)
+    same_columns(got, [cue], "Two columns are coin flips. They are invariant, and useless.")
+
+
+def test_invariant_features_may_be_none_of_them():
+    got = rivals.invariant_features(*environments((3, 3, 1), (1, 2, 3), (1, 1, 2)), 1e-3)
+    same_columns(got, [], "Every column varies, but the labels' shares do not.")
+
+
+def test_invariant_features_when_no_set_is_invariant():
+    features, labels, _ = environments((3, 3, 3))
+    got = rivals.invariant_features(features, labels, labels, 1e-3)
+    same_columns(got, None, "The environment gives the label away, whatever the features are.")
+
+
+def test_invariant_features_obey_the_tolerance():
+    got = rivals.invariant_features(*environments((3, 3, 2), (2, 3, 2)), 0.1)
+    same_columns(got, [0, 1], "Column 0 varies, but its gap is within the tolerance.")
+
+
+def test_invariant_features_try_every_set():
+    first, second, env = torch.cartesian_prod(*[torch.arange(2)] * 3).T
+    second = torch.where(env == 1, 0, second)
+    features = torch.stack([first, torch.zeros_like(env), second], dim=1)
+    got = rivals.invariant_features(features, first ^ second, env, 1e-3)
+    same_columns(got, [0, 2], "Column 0 alone is not invariant, but with column 2 it is.")
+
+
+def test_rex_loss_by_hand():
+    got = rivals.rex_loss(SURE.repeat(3, 1), torch.tensor([0, 0, 1]), torch.tensor([0, 0, 1]), 2.0)
+    close(got, 1.4405, "Two right rows are in one environment, a wrong one in another, and λ = 2.")
+
+
+def test_rex_loss_of_one_environment():
+    logits, labels = batch()
+    got = rivals.rex_loss(logits, labels, torch.full((8,), 3), 5.0)
+    close(got, F.cross_entropy(logits, labels), "One environment has no variance. Its number is 3.")
+
+
+def test_rex_loss_ignores_the_sizes():
+    (logits, labels), env = batch(), torch.tensor([0, 0, 2, 2, 2, 5, 5, 5])
+    rows = torch.tensor([0, 1] * 4 + [2, 3, 4, 5, 6, 7])
+    once = rivals.rex_loss(logits, labels, env, 3.0)
+    repeated = rivals.rex_loss(logits[rows], labels[rows], env[rows], 3.0)
+    close(repeated, once, "Repeating all rows of one environment changes nothing.")
+
+
+def test_rex_loss_scales_the_penalty():
+    (logits, labels), strength = batch(rows=2), random.uniform(1, 9)
+    first, second = F.cross_entropy(logits, labels, reduction="none")
+    on, off = (rivals.rex_loss(logits, labels, torch.arange(2), x) for x in (strength, 0.0))
+    close(
+        on - off, strength * (first - second) ** 2 / 4, "The variance of two losses divides by 2."
+    )
+
+
+def test_rex_loss_passes_gradients():
+    (logits, labels), env = batch(), torch.arange(8) % 3
+    why = "Both terms must be differentiable by the logits."
+    differentiable(lambda z: rivals.rex_loss(z, labels, env, 2.0), logits, why)

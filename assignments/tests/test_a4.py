@@ -1,31 +1,37 @@
-from functools import cache
+import math
+import random
 
 import pytest
 import torch
-from checks import SEED, close, gradient, require, seeded  # noqa: F401
+import torch.nn.functional as F
+import votes
+from checks import SEED, close, differentiable, gradient, require, seeded  # noqa: F401
 
 from bai_min import train
-from bai_min.data import Features
+from bai_min.data import Features, Pairs
 from bai_min.evaluate import predict
 from bai_min.irm import Heads, Model
 from bai_min.run import Run
 from bai_min.run.options import Options
-from bai_min.shortcuts.toy import make_toy
 
 pytestmark = pytest.mark.a4
 
 ROWS = 96
 
 
-@cache
-def toy():
-    return {name: pairs.take(range(ROWS)) for name, pairs in make_toy(seed=SEED).items()}
+def made_up_rows(split):
+    """Pairs of random words. The tests ask how a round trains, and not what it learns."""
+    generator = random.Random(f"{split} {SEED}")
+    words = [f"w{number}" for number in range(30)]
+    texts = [" ".join(generator.choices(words, k=6)) for _ in range(2 * ROWS)]
+    return Pairs(texts[:ROWS], texts[ROWS:], ["entailment", "non-entailment"] * (ROWS // 2))
 
 
 def small_run(**changes):
     options = dict(epochs=4, lr=0.02, batch_size=16, penalty=(1.0,), stratify_steps=5, dropout=0.0)
     options |= dict(loss="paper", membership="argmax", head_init="mean", select="last", tries=1)
-    return Run(Options(seed=SEED, device="cpu", **options | changes), toy())
+    splits = {split: made_up_rows(split) for split in ("train", "dev")}
+    return Run(Options(seed=SEED, device="cpu", **options | changes), splits)
 
 
 def by_label(run):
@@ -39,6 +45,9 @@ def stages(run):
 
 def gap(heads):
     return torch.dist(*heads.weight.detach())
+
+
+# The warm-ups
 
 
 def test_mean_of_one_round():
@@ -129,9 +138,7 @@ def test_coarse_round_trains_only_the_new_heads():
 
 def test_coarse_round_uses_the_penalty_of_its_turn():
     first, second, third = (gap(coarse(turn, penalty=(1e4, 0.0, 1e4))[3]) for turn in (1, 2, 3))
-    require(
-        second < first / 3, "Each turn has its own λ, and the list's first is the fine round's."
-    )
+    require(second < first / 3, "Each turn has its own λ, and the first is the fine round's.")
     require(third < first / 3, "When the list of λ runs out, its last one repeats.")
 
 
@@ -180,3 +187,132 @@ def test_bai_keeps_what_the_fine_round_learnt():
     fine = Model(model.encoder, Heads(model.heads.frozen))
     why = "The encoder and the fine heads should end exactly as the fine round left them."
     close(predict(fine, run.tokens["dev"]), run.logits["fine"]["dev"], why)
+
+
+# The main task
+
+
+def column(*numbers):
+    return torch.tensor(numbers, dtype=torch.float32)[:, None]
+
+
+def test_place_rows_by_the_nearest_row():
+    known, env = torch.randn(30, 3), torch.randint(4, (30,))
+    order = torch.randperm(30)[:12]
+    got = votes.place_rows(known, env, known[order] + 1e-4, 1)
+    close(got, env[order], "With one neighbour, a copy of a training row joins that row.")
+
+
+def test_place_rows_by_euclidean_distance():
+    known = torch.tensor([[3.0, 3], [0, 5], [10, 14.5], [14, 14]])
+    got = votes.place_rows(known, torch.arange(4), torch.tensor([[0.0, 0], [10, 10]]), 1)
+    close(got, [0, 2], "(3, 3) is nearer to the origin than (0, 5), and (0, 4.5) than (4, 4).")
+
+
+def test_place_rows_by_all_of_the_neighbours():
+    known, env = column(0, 1, 2, 10, 11, 12), torch.tensor([0, 1, 1, 1, 0, 0])
+    got = votes.place_rows(known, env, column(0, 10), 3)
+    close(got, [1, 0], "The environments are of one size, so two neighbours outweigh the nearest.")
+
+
+def test_place_rows_give_a_small_environment_its_due():
+    known, env = column(*range(10)), torch.tensor([0, 0, 1, 0, 0, 0, 0, 0, 0, 1])
+    got = votes.place_rows(known, env, column(0.9, 5.1), 3)
+    close(got, [1, 0], "One neighbour from an environment of 2 rows outweighs two from one of 8.")
+
+
+def test_place_rows_when_a_number_has_no_rows():
+    got = votes.place_rows(column(0, 1, 8, 9), torch.tensor([3, 3, 1, 1]), column(9, 0, 7), 2)
+    close(got, [1, 3, 1], "Only environments 1 and 3 have rows. They keep their numbers.")
+
+
+def held_out(heads=3, rows=12):
+    """Each head's logits, and the labels."""
+    return 2 * torch.randn(heads, rows, 2), torch.randint(2, (rows,))
+
+
+def test_environment_losses_mix_the_logits():
+    head_logits = torch.tensor([[0.0, 0], [math.log(81), 0]])[:, None].repeat(1, 2, 1)
+    labels = env = torch.arange(2)
+    got = votes.environment_losses(torch.tensor([0.75, 0.25]), head_logits, labels, env)
+    close(got, [0.2877, 1.3863], "The mixed logits are (log 3, 0). Probabilities are not mixed.")
+
+
+def test_environment_losses_of_the_mean_head():
+    heads, features, labels = Heads(torch.randn(4, 3, 5)), torch.randn(6, 5), torch.arange(6) % 3
+    head_logits = features @ heads.weight.detach().mT
+    got = votes.environment_losses(torch.full((4,), 0.25), head_logits, labels, 0 * labels)
+    close(got, F.cross_entropy(heads(features), labels)[None], "Equal votes are Eq. 9.")
+
+
+def test_environment_losses_of_those_that_occur():
+    (head_logits, labels), env = held_out(rows=4), torch.tensor([5, 5, 5, 2])
+    got = votes.environment_losses(torch.eye(3)[1], head_logits, labels, env)
+    expected = [F.cross_entropy(head_logits[1, rows], labels[rows]) for rows in ([3], [0, 1, 2])]
+    close(got, torch.stack(expected), "Environment 2 comes first, then 5. Each loss is a mean.")
+
+
+def test_environment_losses_pass_gradients():
+    (head_logits, labels), env = held_out(), torch.arange(12) % 3
+
+    def last_loss(mixture):
+        return votes.environment_losses(mixture, head_logits, labels, env)[-1]
+
+    differentiable(last_loss, torch.randn(3).softmax(0), "The votes must get a gradient.")
+
+
+def check_fair(head_logits, labels, env, lowest, why):
+    __tracebackhide__ = True
+    got = votes.fair_votes(head_logits, labels, env)
+    require(got.shape == (len(head_logits),), "There should be one vote for each head.")
+    require(not got.requires_grad, "Return the votes without their graph.")
+    require(got.min() >= 0, f"No vote may be negative, but they are {got.tolist()}.")
+    close(got.sum(), 1, "The votes must sum to 1.", 1e-3)
+    worst = votes.environment_losses(got.float(), head_logits, labels, env).max()
+    require(worst <= lowest + 0.02, f"{why} The worst loss is {worst:.3f}, not {lowest:.3f}.")
+
+
+def with_margins(margins):
+    """Heads (m, B, 2) with these margins (m, B) for the true label, which is always 0."""
+    margins = torch.as_tensor(margins, dtype=torch.float32)
+    labels = torch.zeros(margins.shape[1], dtype=torch.long)
+    return torch.stack([margins, 0 * margins], dim=2), labels
+
+
+def test_fair_votes_balance_two_environments():
+    first = random.uniform(6, 9)
+    head_logits, labels = with_margins([[first, -2], [-2, 2]])
+    margin = 2 - 4 * 4 / (first + 6)
+    why = "Each head is right in one environment. At the best votes, the two losses are equal."
+    check_fair(head_logits, labels, torch.arange(2), math.log1p(math.exp(-margin)), why)
+
+
+def test_fair_votes_ignore_the_sizes():
+    head_logits, labels = with_margins([[3] * 19 + [-3], [0] * 19 + [1]])
+    env = torch.tensor([0] * 19 + [1])
+    why = "One environment has a single row, and counts as much as the other."
+    check_fair(head_logits, labels, env, math.log1p(math.exp(-3 / 7)), why)
+
+
+def test_fair_votes_can_all_go_to_one_head():
+    margins = -2 - torch.rand(7, 6)
+    margins[random.randrange(7)] = 1
+    why = "One of seven heads is better than all others on every row."
+    check_fair(*with_margins(margins), torch.arange(6) % 3, math.log1p(math.exp(-1)), why)
+
+
+def test_fair_votes_among_many_heads():
+    strengths = 2 + 8 * torch.rand(5)
+    strengths[0] = 1
+    margins = torch.cat([strengths.diag(), -torch.ones(2, 5)])[torch.randperm(7)]
+    margin = 1 / (1 / strengths).sum()
+    why = "Each environment has one head that helps it, and the weakest needs the largest vote."
+    check_fair(*with_margins(margins), torch.arange(5), math.log1p(math.exp(-margin)), why)
+
+
+def test_fair_votes_match_a_search():
+    (head_logits, labels), env = held_out(), torch.arange(12) % 3
+    head_logits[0] *= 4
+    grid = [torch.tensor([a, b, 12 - a - b]) / 12 for a in range(13) for b in range(13 - a)]
+    lowest = min(votes.environment_losses(mix, head_logits, labels, env).max() for mix in grid)
+    check_fair(head_logits, labels, env, lowest, "A search on a grid found better votes.")
