@@ -71,7 +71,7 @@ _SHORT_NAMES = {"causal": "shortcuts/causal", "overlap": "shortcuts/overlap"}
 GIVEAWAYS = {
     2: r"irmv1_penalty|environment_risk|(head|relative)_variance|weights\.mean|einsum\('bh,nkh",
     3: r"gumbel_softmax|maximize=True|\.T @ (\w+ / |points|gradient)",
-    4: r"invariance_loss|fine_round|coarse_round|\.grow\(",
+    4: r"\b(invariance_loss|fine_round|coarse_round)\b|\.grow\(",
 }
 # These match a pattern, but the handouts give them to the students to build on.
 _GIVEN = {"train._add_heads"}

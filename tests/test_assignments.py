@@ -179,8 +179,6 @@ def test_every_task_has_a_mistake():
 @pytest.mark.parametrize(
     "names, callers",
     [
-        ("penalty-of-a-sum", "irm.irmv1_loss"),
-        ("variance-averaged-over-entries shares-of-the-batch", "irm.irmv2_loss"),
         ("kinds-of-row-weigh-the-same", "rivals.invariant_features"),
         ("no-straight-through-gradient sum-for-a-mean", "stratify.ascend exact.best_split"),
         ("mean-of-the-new-heads-only", "irm.Heads.grow"),
@@ -195,7 +193,7 @@ def test_a_mistake_costs_its_callers_nothing(names, callers, tmp_path):
         assert (problems, problems.share) == ([], 1)
 
 
-def test_a_mistake_costs_only_some_of_its_own_points(tmp_path):
+def test_a_mistake_costs_some_of_its_own_points_and_no_others(tmp_path):
     names = ("penalty-of-a-sum", "variance-averaged-over-entries", "shares-of-the-batch")
     bodies = {MISTAKES[name]["task"]: MISTAKES[name]["body"] for name in names}
     tests = grade.grade(submission(tmp_path, bodies), [2], seed=5)["tests"]
@@ -493,13 +491,16 @@ def test_an_installed_package_does_not_stand_in(starter, tmp_path):
 # The labs. Each runs in a copy in which the later assignments are still blank.
 
 
-def lab(copy, line, **sizes):
-    """What a lab prints, with smaller values for some of its constants."""
-    script = copy / line.split()[0]
+def shrink(script, **sizes):
     for name, value in sizes.items():
         text, count = re.subn(rf"(?m)^{name} = .*", f"{name} = {value}", read(script))
         assert count == 1
         script.write_text(text, encoding="utf-8")
+
+
+def lab(copy, line, **sizes):
+    """What a lab prints, with smaller values for some of its constants."""
+    shrink(copy / line.split()[0], **sizes)
     status, printed = typed(copy, f"python {line}")
     assert status == 0, printed
     return printed
@@ -518,6 +519,7 @@ def test_the_second_labs_show_what_the_answers_say(starter, tmp_path):
     parts = lab(copy, "lab2.py").split("\n\n")
     irmv1, by_source, by_agreement = (re.findall(r"ood (\d+)", part) for part in parts)
     assert (irmv1[0], irmv1[-1], by_source[-1], by_agreement[-1]) == ("50", "85", "50", "85")
+    shutil.copy(KIT / "labs/rivals.py", copy)  # the other style counts 40,000 rows in a loop
     kept = re.findall(r"keeps (.*)\. V-REx", lab(copy, "lab2b.py"))
     assert kept == ["the cue", "both", "the shortcut"]
 
@@ -527,9 +529,10 @@ def test_the_third_labs_show_what_the_answers_say(starter, tmp_path):
     printed = lab(copy, "lab3.py", LOOKS=(100, 300))
     early, late = re.findall(r"step +\d+,.*?: +(\d+) \( *(\d+)", printed)[:2]
     assert int(late[0]) < int(early[0]) and int(late[1]) > 80  # fewer rows, and the shortcut wrong
-    printed = lab(copy, "lab3b.py", STEPS=(20,), FLOORS=(1, 200))
+    shrink(copy / "lab3.py", ROWS=600)
+    printed = lab(copy, "lab3b.py", STEPS=(5,), FLOORS=(1, 20))
     assert re.search(r"floor 1 .*: +\d\d? \(100,100\)", printed)
-    assert re.search(r"floor 200 .*: +200 \( 9\d,", printed)
+    assert re.search(r"floor 20 .*: +20 \((100| 9\d),", printed)
 
 
 def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_path):

@@ -12,7 +12,7 @@ NOISE = 0.2  # the share of the rows in which C is misread
 def part_a():
     print(f"A. C is misread in {NOISE:.0%} of the rows. The true effect is -0.10.")
     x, c, y = world()
-    joint = frequencies(x, c ^ coin(NOISE), y)
+    joint = frequencies(x, c ^ coin(NOISE), y).float()
     for assumed in (0.0, 0.1, 0.15, 0.18, 0.2, 0.22):
         p_r_given_c = torch.tensor([[1 - assumed, assumed], [assumed, 1 - assumed]])
         _, adjusted = effects_in(restore(joint, p_r_given_c))

@@ -10,13 +10,14 @@ import torch
 
 SEED = int(os.environ.get("BAI_SEED", "0"))
 _ROOT = Path(__file__).resolve().parents[1]
+_IS_A_STUDENTS_COPY = (_ROOT / "handouts").is_dir() and not (_ROOT / "build.py").exists()
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     random.seed(SEED)
     torch.default_generator.manual_seed(SEED)  # torch.manual_seed, for the CPU alone
-    if (_ROOT / "handouts").is_dir() and not (_ROOT / "build.py").exists():  # a student's copy
+    if _IS_A_STUDENTS_COPY:  # then an installed bai_min must not pass their tests for them
         for name, module in list(sys.modules.items()):
             if name.startswith("bai_min.") and _ROOT not in Path(module.__file__).resolve().parents:
                 pytest.exit(f"{name} came from {module.__file__}. Put yours back in {_ROOT}.", 2)
@@ -29,7 +30,9 @@ def require(holds, why):
 
 
 def _show(x):
-    return f"[{', '.join(map(_show, x))}]" if x.dim() else f"{x.item():.4g}"
+    if x.dim() == 0:
+        return f"{x.item():.4g}"
+    return "[" + ", ".join(_show(part) for part in x) + "]"
 
 
 def close(got, expected, why, tolerance=1e-4):
