@@ -14,9 +14,9 @@ _LAPTOP_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 # As much as two cores can do in half an hour. Longer texts get fewer rows.
 _LAPTOP_SIZES = {
     "mnli": dict(max_train=6400, steps=200, lr=2e-5),
-    "fever": dict(max_train=6400, steps=200, lr=5e-5),
-    "qqp": dict(max_train=12_000, steps=375, lr=5e-5),
-    None: dict(max_train=8000, steps=250, lr=5e-5),  # a user's own files
+    "fever": dict(max_train=4000, steps=125, lr=5e-5),
+    "qqp": dict(max_train=8000, steps=250, lr=5e-5),
+    None: dict(max_train=4800, steps=150, lr=5e-5),  # a user's own files
 }
 
 # At λ = 100, a narrow encoder's heads drift apart, and their mean is the naive head again.
