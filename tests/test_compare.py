@@ -136,7 +136,7 @@ def test_verdicts_that_earlier_releases_stored_still_display(good):
     assert "Against &lt;naive&gt;. Keep it." in run._repr_html_()
     assert "Keep it." in run.table() and "Keep it." in repr(run)
     del run.metrics["verdict"]
-    assert "<table" in run._repr_html_() and "dev 100.0" in repr(run)
+    assert "<table" in run._repr_html_() and "100.0 on dev" in repr(run)
 
 
 # Mistakes in the set-up

@@ -178,8 +178,15 @@ def test_coin_tosses_are_not_advised_for_lifting_the_worst_group():
 def test_the_advice_comes_first_and_the_seed_is_mentioned():
     judged = judge(rows("xy" * 200), range(100), ())
     first, table, notes = judged["text"].split("\n\n")
-    assert first == "Use bai: it gains on dev, and shows no loss."
+    assert first == "Use bai: it gains on dev, and shows no sure loss."
     assert "+25.0 (+20.5 to +29.4)" in table and "one run cannot show" in notes
+
+
+def test_a_repair_of_a_model_that_is_always_wrong_is_doubted():
+    dev = rows("xy" * 100)
+    models = {"naive": {"dev": wrong_on(dev, range(200))}, "adjust": {"dev": dev.labels}}
+    judged = _verdict(models, {"dev": dev}, "naive", {}, {"config": {"repair": "given"}})
+    assert "check the order of its classes" in judged["warnings"][0]
 
 
 # Removals

@@ -23,7 +23,7 @@ _WARNING = 'style="border-left: 4px solid #E69F00; padding-left: 0.6em"'
 def _short_repr(title: str, scores: _Scores, verdict: Mapping[str, Any] | None) -> str:
     """The last model's accuracies, and the advice."""
     *_, judged = scores.values()
-    accuracies = [f"{split} {percent(own['accuracy'])}" for split, own in judged.items()]
+    accuracies = [f"{percent(own['accuracy'])} on {split}" for split, own in judged.items()]
     lines = [f"{title}: accuracy {', '.join(accuracies)}"]
     if verdict:
         lines.append(_unescaped(verdict["text"].partition("\n")[0]))

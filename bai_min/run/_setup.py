@@ -155,9 +155,10 @@ def _explanation(model: Classifier, given: _Reading, best: _Reading) -> str:
             "the order of --labels first."
         )
     return (
-        f"{model.name} scores {percent(given.accuracy)} on {len(given.right):,} sample rows, but "
-        f"{percent(best.accuracy)} with {' and '.join(changes)}. Unless these rows were made to "
-        f"mislead it, the mistake is in the set-up. {' '.join(remedies)}"
+        f"{model.name} scores {percent(given.accuracy)} on {len(given.right):,} sample rows (the "
+        f"mean over their labels), but {percent(best.accuracy)} with {' and '.join(changes)}. "
+        "Unless these rows were made to mislead it, the mistake is in the set-up. "
+        + " ".join(remedies)
     )
 
 

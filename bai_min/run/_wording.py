@@ -63,9 +63,9 @@ def _advice(evidence: _Evidence, decision: _Decision, old: str) -> str:
             useful = _listed([_place(name) for name in evidence.useful_on[new]])
             return f"{new} can be used on rows like {useful}, where it beats a constant answer."
         case _Advice.NEW if gains:
-            return f"Use {new}: it gains on {gains}, and shows no loss."
+            return f"Use {new}: it gains on {gains}, and shows no sure loss."
         case _Advice.NEW:
-            return f"Use {new}: it is less prone to the shortcut {gone}, and shows no loss."
+            return f"Use {new}: it is less prone to the shortcut {gone}, and shows no sure loss."
         case _Advice.DEPENDS if gains:
             return f"Use {new} if what matters is like {gains}, and {old} if it is like {losses}."
         case _Advice.DEPENDS:
@@ -131,7 +131,7 @@ def _rate(rate: Mapping[str, Any]) -> str:
 def _notes_on_the_table(evidence: _Evidence, decision: _Decision, old: str) -> list[str]:
     new = evidence.new
     kinds = {measure.kind for measure in evidence.measures}
-    notes = [f"Each figure is what {new} gains or loses, in points, with its 95% interval."]
+    notes = [f"The table gives the points that {new} gains on each rival, with 95% intervals."]
     if evidence.old is None:
         notes.append('"Majority" always answers the commonest class.')
     elif evidence.old == "naive" and old != "the naive model":
@@ -219,6 +219,11 @@ def _warnings(evidence: _Evidence, repair: bool) -> list[str]:
         if all(c.value < 0 for c in changes) and any(c.high < 0 for c in changes):
             old = _old_model(evidence, repair).replace("the naive model", "naive training")
             warnings.append(f"{new} is worse than {old} on every split.")
+        if repair and evidence.useful_on[new] and not evidence.useful_on[evidence.old]:
+            warnings.append(
+                "The original model does not beat a constant answer here. If it should, check the "
+                "order of its classes and of the two texts: the gain may only undo that mistake."
+            )
     warnings += _of_removals(evidence)
     return [printable(warning) for warning in warnings]
 

@@ -192,9 +192,9 @@ def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) ->
         "scores": scores,
         "accuracy": {split: figures["accuracy"] for split, figures in scores[method].items()},
     }
-    if getattr(run, "_removed", None):
+    if run._removed:
         metrics["removed"] = run._removed
-    if getattr(run, "_ranking", None):
+    if run._ranking:
         metrics["ranking"] = run._ranking
 
     training = run.splits["train"]
