@@ -35,9 +35,10 @@ class Pairs:
     `extra` holds optional columns, with "" where a row has no value:
 
         id, genre            as the data's publishers give them
-        heuristic, subcase   the kind of trap, in a test set such as HANS
+        heuristic, subcase   in a test set that is built to defeat shortcuts: which one a row tests
         group                what the row is about, such as a dialect or an identity
-        shortcut             the class that each known shortcut points to, joined by "|"
+        shortcut             where we made the shortcuts ourselves: the label that each one would
+                             give the row, such as "entailment|neutral" for two of them
     """
 
     text_a: list[str]
@@ -151,7 +152,10 @@ def _tokenize(pairs: Pairs, tokenizer: Any, max_length: int) -> dict[str, list[l
 
 
 def _count_truncated(pairs: Pairs, lengths: list[int], tokenizer: Any, max_length: int) -> int:
-    """How many rows lost tokens. A row of exactly max_length may have fitted, so we try again."""
+    """How many rows lost tokens.
+
+    A row of exactly max_length may just have fitted. So we tokenise those with room for one more.
+    """
     full_rows = [i for i, length in enumerate(lengths) if length == max_length]
     if not full_rows:
         return 0
@@ -177,6 +181,7 @@ class Batch:
     inputs: Any  # for the encoder: what Tokens or Features gives for `rows`
     labels: Tensor  # (B,)
     rows: Tensor  # (B,) indices into the training set, to look up anything that is kept per row
+    # BAI's losses need no more. The rest is for other methods, whose losses change as they train.
     whole: Tensor  # the indices of all the step's rows: the same as `rows`, unless this is a part
     step: int  # counted from 0 in each call of the training loop
     progress: float  # from 0 at the first step to nearly 1 at the last

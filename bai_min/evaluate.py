@@ -1,8 +1,10 @@
-"""From a model to logits, from logits to scores, and the control for a moved threshold.
+"""From a model to its logits, and from those to scores that are hard to fool.
 
 Accuracy alone can mislead. A model that merely says "no" more often gains on any test set whose
-answer is mostly "no". So `score` also reports each class and the AUC, and `matching_offsets`
-builds the model that has changed in nothing but that.
+answer is mostly "no", although it has learnt nothing. Two things here guard against that. `score`
+also reports each class's accuracy, and how well the model ranks the rows (`auc`). And
+`matching_offsets` shifts an ordinary model's logits until it says "no" just as often. A new method
+has gained something only if it beats that "moved threshold".
 
 Shapes: D rows in a split, K classes.
 """
@@ -54,6 +56,8 @@ def answers(logits: Tensor, classes: Sequence[str], labels: Iterable[str]) -> li
     A split may merge classes. A model may know entailment, neutral and contradiction, while the
     test set HANS has only entailment and "non-entailment". The argmax comes first and the merge
     second, so probabilities of 0.4, 0.3 and 0.3 mean entailment.
+
+    A split can have one merged label. It is spelled "non-X", and means every class but X.
     """
     names = list(classes)
     for merged_label in set(labels) - set(classes):
@@ -69,7 +73,8 @@ def answers(logits: Tensor, classes: Sequence[str], labels: Iterable[str]) -> li
 def auc(scores: Tensor, positive: Tensor) -> float:
     """The chance that a positive row outscores a negative one, with ties counting half.
 
-    scores is (D,), and positive is (D,) of booleans. No threshold can change it.
+    This is the AUC, the "area under the curve". No threshold can change it.
+    scores is (D,), and positive is (D,) of booleans.
     """
     positives = scores[positive]
     negatives = scores[~positive].sort().values
@@ -122,7 +127,7 @@ def _macro_f1(
 def _auc_of_two_labels(logits: Tensor, classes: Sequence[str], labels: list[str]) -> float:
     """The AUC of a split that has two labels. The model may have more classes than that."""
     positive, negative = dict.fromkeys(labels)  # the two labels
-    if positive not in classes:
+    if positive not in classes:  # either can be the positive one, if the model has a logit for it
         positive, negative = negative, positive
     if negative in classes:
         rival_logit = logits[:, classes.index(negative)]
@@ -133,7 +138,11 @@ def _auc_of_two_labels(logits: Tensor, classes: Sequence[str], labels: list[str]
 
 
 def _scores_by_extra_columns(pairs: Pairs, correct: list[bool]) -> dict[str, Any]:
-    """Accuracy within each kind of row, for those of the optional columns that the split has."""
+    """Accuracy within each kind of row, for those of the optional columns that the split has.
+
+    "worst_group" is the lowest accuracy of any label within any group. It exposes a shortcut that
+    the mean hides: calling every text in one dialect toxic scores 0 on its harmless texts.
+    """
     scores: dict[str, Any] = {}
     if "heuristic" in pairs.extra:
         scores["by_heuristic"] = _accuracy_table(pairs, "heuristic", correct)
@@ -179,7 +188,9 @@ def matching_offsets(naive_dev: Tensor, method_dev: Tensor) -> Tensor:
     offsets = torch.zeros(num_classes)
     # One class's offset changes the others' counts, so we go round until all match. With hundreds
     # of classes a round is slow, and we settle for fewer rounds and a rough match.
-    rounds = min(100, 1 + 10**9 // (num_rows * num_classes**2))
+    work_of_a_round = num_rows * num_classes**2
+    work_allowed = 10**9
+    rounds = min(100, 1 + work_allowed // work_of_a_round)
     for _ in range(rounds):
         if _prediction_counts(naive_dev + offsets) == wanted:
             break

@@ -8,7 +8,7 @@ every environment at once. It has two versions:
     IRMv2   one classifier, or head, for each environment, and a penalty if the heads differ
 
 BAI trains with IRMv2, first in a "fine" round with five environments and then in a "coarse" round
-with two. It uses IRMv1's penalty only to find those environments, in stratify.py.
+with two. You can skip IRMv1 at first: BAI does not call it, although stratify.py borrows its idea.
 
 Shapes: B rows in a batch, K classes, H features, n environments. XE is the cross-entropy, and λ is
 the `penalty`. The equations are those of Yu et al. (EMNLP 2022).
@@ -26,6 +26,9 @@ from torch import Tensor, nn
 
 def irmv1_penalty(logits: Tensor, labels: Tensor) -> Tensor:
     """Eq. 3's second term for one environment: how much it would gain by rescaling the logits.
+
+    If the classifier is already the best for this environment, no rescaling helps: the slope is 0.
+    A shortcut makes it too sure where the shortcut fails, and there the slope is large.
 
     ‖∇_w XE(w · logits, labels)‖² at the scalar w = 1, where XE is the mean over the rows.
     logits is (B, K) and labels is (B,). The result can be differentiated by the logits.
@@ -119,7 +122,8 @@ class Model(nn.Module):
 def head_variance(weights: Tensor) -> Tensor:
     """Var(W) of Eq. 4: the mean over the heads of ‖W_e − W̄‖². weights is (n, K, H).
 
-    ‖·‖² sums over the entries: their mean would be weaker by K·H, and let the heads drift apart.
+    ‖·‖² adds up a head's K·H squared entries. Averaging them would make the penalty K·H times
+    weaker, and let the heads drift apart.
     """
     difference = weights - weights.mean(dim=0)
     squared_distance = difference.square().sum(dim=(1, 2))  # (n,)
@@ -131,8 +135,8 @@ def environment_risk(logits: Tensor, labels: Tensor, env: Tensor, share: Tensor)
 
     Every environment counts the same, however small it is. With two environments that hold 90% and
     10% of the training set, a row of the first weighs 1 / (2 · 0.9) and of the second
-    1 / (2 · 0.1). In general that is mean_i XE_i / (n π_e(i)), where env (B,) is each row's
-    environment and share (n,) holds π, the environments' shares of the whole training set.
+    1 / (2 · 0.1). In general a row weighs 1 / (n * share[env]). env (B,) is each row's environment,
+    and share (n,) holds the environments' shares of the whole training set.
     """
     # A batch often lacks a small environment. Weighing rows stays unbiased even then.
     n = len(share)
@@ -154,6 +158,10 @@ def irmv2_loss(
 
     (1/n) [Σ_e XE(W_e · Φ(X^e), Y) + λ Var(W)], where Var covers every head so far.
     env and share are as in `environment_risk`. With frozen heads this is Eq. 8, else Eq. 7.
+
+    With a very large λ the heads stay equal, and this is one head on reweighted rows. That already
+    makes a shortcut useless, because the rows where it fails now weigh about as much as the rest.
+    With a smaller λ the heads may differ a little, and their mean is what we keep.
     """
     n = len(share)
     risk = environment_risk(heads(features, env), labels, env, share)  # already divided by n

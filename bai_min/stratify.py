@@ -20,11 +20,13 @@ from torch import Tensor
 
 
 def dummy_gradient(logits: Tensor, labels: Tensor) -> Tensor:
-    """∇_w XE(w ⊙ z_i, y_i) at w = 1 for every row i, with one dummy scale w_k for each class.
+    """How each row's loss would change if the model were a little more confident.
 
-    The dummy scale is never trained. It only asks how a row's loss would change if the logits were
-    a little larger. The answer g is near 0 for a confident right prediction and large for a
-    confident wrong one. logits z is (D, K), labels y is (D,), and the result g is (D, K).
+    The answer g is near 0 for a confident right prediction, and large for a confident wrong one.
+    So it marks the errors, and also says how bad each is.
+
+    To get it, multiply each class's logit by a "dummy scale" w_k, which stays at 1. Then
+    g_i = ∇_w XE(w ⊙ z_i, y_i). logits z is (D, K), labels y is (D,), and the result g is (D, K).
     """
     one_hot = F.one_hot(labels, num_classes=logits.shape[1])
     # g = (softmax(z) − onehot(y)) ⊙ z
@@ -34,8 +36,9 @@ def dummy_gradient(logits: Tensor, labels: Tensor) -> Tensor:
 def gumbel_softmax(matrix: Tensor, temperature: float = 1.0) -> Tensor:
     """Eq. 6: draw one environment for each row of M (D, n), in a way that passes gradients.
 
-    With soft = softmax((M + G) / τ) and Gumbel noise G = −log(−log U), the value is the one-hot
-    argmax of soft, and the gradient is that of soft itself ("straight through").
+    Add Gumbel noise G = −log(−log U) to a row, with U uniform from 0 to 1. Its argmax is then a
+    sample from the row's softmax. An argmax has no gradient, so we return its one-hot value with
+    the gradient of soft = softmax((M + G) / temperature). That is called "straight through".
     """
     uniform = torch.rand_like(matrix).clamp(min=1e-20)
     noise = -torch.log(-torch.log(uniform))
@@ -50,6 +53,9 @@ def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
 
     XE_e is the mean loss within environment e, so its gradient is the mean of its rows' g. That
     mean is large only if the errors have an environment to themselves, undiluted by easy rows.
+    Say that four rows have g = 0, 0, 2, 2. Mixed evenly, two environments score 1² + 1² = 2.
+    With the errors apart, they score 0² + 2² = 4.
+
     An environment with less than one row divides by 1, so that an empty one adds nothing.
     """
     sizes = membership.sum(dim=0).clamp(min=1)  # (n,)
@@ -63,7 +69,10 @@ def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
 
     M starts as standard normal noise. Each step draws a partition from M with Eq. 6, and lets Adam
     raise its `disagreement`. The objective is rescaled, so that a step's size depends on neither
-    the size of g nor D. Every yield is the same tensor, so clone one to keep it.
+    the size of g nor D.
+
+    It is a generator so that you can watch M learn. Every yield is the same tensor, so clone one
+    to keep it.
     """
     num_rows = len(gradient)
     # The gradient of a row of M shrinks like g²/D. Unscaled, it would fall below Adam's epsilon.
@@ -98,7 +107,8 @@ def best_matrix(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) 
     """Solve Eq. 5 `tries` times, and keep the matrix whose partition scores highest.
 
     Eq. 5 sometimes ends in a poor optimum. The noise that M starts from decides whether the
-    reference model's errors fill one environment or two, and so how much they weigh in training.
+    reference model's errors fill one environment or two. In training every environment counts the
+    same, so errors that fill two weigh twice as much.
     """
     gradient = dummy_gradient(logits, labels)
 

@@ -1,10 +1,17 @@
 """Bottom-up Automatic Intervention, or BAI (Yu et al., EMNLP 2022).
 
 A model that is trained in the usual way takes shortcuts, such as "the same words mean entailment".
-BAI trains one such model, the reference model f_ref, and splits the training rows into environments
-on which f_ref behaves differently (stratify.py). It then trains a new encoder Φ under one head for
-each environment, and makes those heads agree (irm.py). A shortcut fails in some environment, so
-heads that agree cannot rely on it. data.py makes the batches, and evaluate.py the scores.
+BAI trains one such model, the reference model f_ref. It then splits the training rows into subsets,
+called environments, on which f_ref behaves differently (stratify.py). The few rows on which the
+shortcut fails are f_ref's errors, and they end up in small environments of their own.
+
+Next it trains a new encoder Φ, under one linear head for each environment (irm.py). Every
+environment counts the same, however small, and the heads are made to agree. The shortcut would need
+one weight where it holds and the opposite where it fails, so heads that agree have no use for it.
+
+It does this in two rounds. The "fine" round has five environments, and trains Φ. The "coarse" round
+has two, roughly f_ref's errors and the rest. It adds two heads to correct what is left, and leaves
+Φ alone. data.py makes the batches, and evaluate.py the scores. "Eq." numbers are the paper's.
 
 Copied into a package of any name, these five files need only torch, numpy and transformers 5:
 
@@ -50,11 +57,12 @@ def bai(run: BasicRun) -> Model:
     """Algorithm 1: find the environments, then intervene on them from fine to coarse."""
     n_fine, *n_coarse = run.options.envs  # environments in each round: 5, then 2
 
-    # Train f_ref, which takes the shortcuts. If environments were given, none is needed.
+    # Train f_ref, which takes the shortcuts, unless we were given ("borrowed") environments.
     if not run.borrowed:
         naive(run, predict_train=True)
 
     # Eq. 5 and 6: split the rows into the environments that f_ref treats least alike.
+    # A membership (D, n) says which environment each row is in.
     memberships = {}
     for n in run.options.envs:
         if n not in memberships:
@@ -85,7 +93,11 @@ def cross_entropy(model: Model, batch: Batch) -> Tensor:
 
 
 def find_environments(run: BasicRun, n: int) -> Tensor:
-    """Eq. 5 and 6: a membership (D, n), each row's probability of each environment."""
+    """Eq. 5 and 6: a membership (D, n), each row's probability of each environment.
+
+    For example, [[1, 0], [1, 0], [0, 1]] puts two rows in environment 0 and one in environment 1.
+    We get it from a matrix M (D, n), which holds a learnt score for each row and environment.
+    """
     options = run.options
 
     def solve() -> Tensor:
@@ -132,7 +144,11 @@ def coarse_round(
 
 
 def invariance_loss(run: BasicRun, membership: Tensor, penalty: float) -> Loss:
-    """The loss of Eq. 7 and 8, Σ_e XE_e + λ Var(W), for the environments of `membership` (D, n)."""
+    """The loss of Eq. 7 and 8, for the environments of `membership` (D, n).
+
+    It is the sum of each environment's cross-entropy under its own head, plus `penalty` times the
+    variance of the heads' weights. The paper calls it IRMv2, for invariant risk minimisation.
+    """
     membership = membership.to(run.device)
     share = membership.mean(dim=0)  # (n,): each environment's share of the training rows
     irmv2 = _irmv2_version(run.options)  # irm.py's `irmv2_loss`
@@ -164,6 +180,9 @@ def train(
     scored: bool = True,
 ) -> Model:
     """Train the model in place, as the stage `name` of the run, and return it.
+
+    This is the usual loop: a batch, its loss, backward, a step. It only goes through three of the
+    run's methods, so that a subclass can add checkpoints or GPUs. Comments say what each does here.
 
     `inputs`, `rows`, `epochs` or `steps`, and `lr` default to the run's tokens, all training rows
     and its options. `membership` and `scored` do not affect the training: a run that keeps a
