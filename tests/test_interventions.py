@@ -244,6 +244,13 @@ def test_a_removal_of_no_strength_is_seen_to_fail(biased):
     assert run._removed["words:India,Iraq"]["after"]["low"] > 0.8
 
 
+def test_a_removal_is_not_checked_on_copies_of_training_rows():
+    train = Pairs(["a bird", "a cat"] * 5, None, [*MOODS] * 5)
+    dev = Pairs(["a bird", "a cat", "a dog"], None, [*MOODS, "good"])
+    run = adjusted({"train": train, "dev": dev}, model="toy", shortcut="word:bird", steps=1)
+    assert run._removed["word:bird"]["after"]["rows"] == 1
+
+
 @pytest.fixture(scope="module")
 def city_bert(tmp_path_factory):
     from transformers import BertConfig, BertModel, BertTokenizer
@@ -296,7 +303,8 @@ def test_a_run_with_made_rows_resumes_exactly(tmp_path, monkeypatch):
         fit(data, **options, out=tmp_path / "run")
     resumed = fit(data, **options, out=tmp_path / "run")
     assert_close(resumed.logits, whole.logits, atol=0, rtol=0)
-    assert resumed.metrics.get("removed") == whole.metrics.get("removed")
+    assert resumed.metrics["removed"] == whole.metrics["removed"]
+    assert list(whole.metrics["removed"]) == ["order", "words:rome,oslo,riga", "word-b:to"]
 
 
 @pytest.mark.parametrize(

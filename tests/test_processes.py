@@ -21,6 +21,7 @@ CASES = {
     "learned-mixin": dict(method="learned-mixin"),
     "bai-plus": dict(method="bai-plus", lr=1e-2),
     "dynamic": dict(method="bai-plus", dynamic=True, lr=1e-2),
+    "made rows": dict(method="adjust", shortcut=("order", "words:doctor,lawyer,pilot"), steps=4),
 }
 
 

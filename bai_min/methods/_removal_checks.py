@@ -13,6 +13,7 @@ from ..data import Pairs, Tokens
 from ..evaluate import auc
 from ..irm import Model
 from ..run import Run
+from ..run._copies import _trained_on
 from ..run.passes import one_pass
 from ..shortcuts._interventions import _intervention, _texts_of, _trial
 from ..shortcuts._order import _Order
@@ -27,6 +28,14 @@ def _terms_in(run: Run, name: str) -> list[str] | None:
     return run.data.get(name, {}).get("terms")
 
 
+def _held_out_rows(run: Run) -> list[int]:
+    """The rows of dev that are no copy of a training row."""
+    dev = run.splits["dev"]
+    seen = _trained_on(dev, run.splits["train"], run.options.repair)
+    rows = [i for i in range(len(dev)) if not seen[i]]
+    return rows or list(range(len(dev)))  # with none, the verdict says that it has no evidence
+
+
 def _failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
     """How often the model fails the trial of this intervention. Any model gets the same texts."""
 
@@ -36,7 +45,7 @@ def _failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
 
     trial = _trial(
         name,
-        run.splits["dev"],
+        run.splits["dev"].take(_held_out_rows(run)),
         run.classes,
         logits_of,
         train=run.splits["train"],
@@ -56,7 +65,8 @@ def _ranking(run: Run, name: str) -> dict[str, Any] | None:
     if isinstance(intervention, _Order):
         return None
     dev = run.splits["dev"]
-    rows = [i for i in range(len(dev)) if intervention.found_in(_texts_of(dev, i))][:_MOST_ROWS]
+    rows = [i for i in _held_out_rows(run) if intervention.found_in(_texts_of(dev, i))]
+    rows = rows[:_MOST_ROWS]
     before = run.logits["reference"]["dev"][rows]
     after = run.logits["adjust"]["dev"][rows]
     return _compare_rankings(before, after, dev.take(rows).labels, run.classes)

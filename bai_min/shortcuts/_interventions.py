@@ -49,6 +49,8 @@ class _Word:
         column, self.word = named.word_of(name) or ("", "")
         self.side = 1 if column == "text_b" else 0
         self.spellings = named._spellings(getattr(train, column)[:20_000], self.word)
+        if not self.spellings:
+            self.spellings = [name.partition(":")[2].strip()]  # as the user wrote it
 
     def usable(self, pairs: Pairs) -> list[int]:
         return list(range(len(pairs)))

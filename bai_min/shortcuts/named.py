@@ -199,6 +199,8 @@ def set_word(
     """
     column, word = word_of(name) or ("", "")
     spellings = _spellings(getattr(like or pairs, column), word)
+    if not spellings:
+        spellings = [word.replace(" ", _space_of(word))]
     place_rng = random.Random(f"{seed} {name}")
     spelling_rng = random.Random(seed)
     texts = []
@@ -211,6 +213,5 @@ def set_word(
 
 
 def _spellings(texts: Sequence[str], word: str) -> list[str]:
-    """How the texts spell the word, once for each time. If none has it, the word in lower case."""
-    found = [spelling for text in texts for spelling in _delete(text, word.split())[1]]
-    return found or [word.replace(" ", _space_of(word))]
+    """How the texts spell the word, once for each time that it occurs."""
+    return [spelling for text in texts for spelling in _delete(text, word.split())[1]]
