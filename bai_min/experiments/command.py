@@ -1,4 +1,8 @@
-"""The paper's tables and figures, each as one command: `python -m bai_min.experiments NAME`."""
+"""The paper's tables and figures, each as one command: `python -m bai_min.experiments NAME`.
+
+A "row" in this file is a row of a table: one way to train, which is run once for each seed. Its
+options are those that the user has `given`, with the row's own on top.
+"""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -265,9 +269,10 @@ def _run_all(setting: _Setting, rows: Rows, seeds: list[int], runner: Runner, ru
 
     with quiet():
         naive_seconds = runner.naive_seconds(plan[0][1])
-    naive_runs = sum(max(passes(options.method) - 1, 1) for _, options in plan)  # one is shared
+    # `passes` is a method's cost in naive runs. That includes a naive model, which the rows share.
+    cost = sum(max(passes(options.method) - 1, 1) for _, options in plan)
     note(f"{setting.title}: {'; '.join(rows)}; seeds {', '.join(map(str, seeds))}.")
-    total = duration(naive_runs * naive_seconds)
+    total = duration(cost * naive_seconds)
     note(f"{len(plan)} runs, about {total}, less what is already in {runner.folder}.")
 
     results: _Results = {row: [] for row in rows}
@@ -283,7 +288,11 @@ def _run_all(setting: _Setting, rows: Rows, seeds: list[int], runner: Runner, ru
 
 
 def _seeded(given: dict[str, Any], seed: int) -> Options:
-    """A method that has not changed keeps its edition, and so finds its stored results."""
+    """The options of one run.
+
+    Results are stored under an edition, which rises when a release changes any method. We ask for
+    the edition in which this method last changed, so that older results for it are still found.
+    """
     options = {"edition": edition_of(Options(**given))} | given | {"seed": seed}
     return Options(**options)
 

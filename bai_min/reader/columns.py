@@ -69,7 +69,10 @@ def named_columns(options: FileOptions) -> dict[str, str]:
 
 
 def expected_columns(options: FileOptions) -> set[str]:
-    """The keys that a header is known by, and that no row may stop short of."""
+    """The keys of the columns that matter.
+
+    We recognise a header line by them. A row with too few fields is refused if it lacks one.
+    """
     named = [key for role, key in named_columns(options).items() if role != "group"]
     return {*_TEXTS, *_LABELS, *named}
 
@@ -96,7 +99,10 @@ def choose_columns(
     unlabelled: bool,
     hint: str | None = None,
 ) -> dict[str, list[str]]:
-    """Role -> keys of its candidate columns. Several are fine for as long as they agree.
+    """Role -> keys of its candidate columns.
+
+    A role may have several, such as "label" and "gold_label". The caller accepts that if they hold
+    the same value in every row.
 
     An option applies if the file has its column. `paired` says that two texts are expected, and
     `unlabelled` that a label is not needed. `hint` is for `refuse`.
@@ -148,7 +154,8 @@ def _text_columns(
 
     if first:
         found = [first]
-    elif pairs and options.text_a:  # it names a column of another file
+    elif pairs and options.text_a:
+        # One set of options covers all the files, so --text-a may name a column of another.
         raise _Unclear(
             f"which of its two texts is to be the single one? Call it {options.text_a!r}"
         )

@@ -2,6 +2,9 @@
 
 With the classes "bad" and "good", a file's "Good" is a spelling, its "1" a number, and its "-1"
 no label. A label's key is what its spellings share: see `label_key`.
+
+The option --labels has two uses. `--labels bad good` names the numbers 0 and 1. In a file that
+has words for labels, it only lists the classes, in the order of the model's outputs.
 """
 
 import re
@@ -94,9 +97,11 @@ def name_labels(
             meanings.append(_find_classes(file, numbered, blanks))
             classes = classes_of(name for name in meanings[0].values() if name)
 
-    names_numbers = "option" in orders
-    lists_classes = "task" not in orders and all(match_label(name, classes) for name in labels)
-    if strict and labels and not names_numbers and not lists_classes:
+    # `orders` says for each file who named its numbers: the "file", the "option" or the "task".
+    option_named_numbers = "option" in orders
+    all_are_classes = all(match_label(name, classes) for name in labels)
+    option_listed_classes = all_are_classes and "task" not in orders
+    if strict and labels and not option_named_numbers and not option_listed_classes:
         raise InputError(
             f"{flag} fits no file. It names the labels 0, 1... as the classes {listed(classes)}."
         )
@@ -194,13 +199,20 @@ def numbering(
 
     The first order that fits is taken: the file's own, that of the option --labels, or the
     task's. If none fits, the order is "". `files` are all that are read together.
+
+        the file has   --labels    the result
+        0 and 1        bad good    ("option", {"0": "bad", "1": "good"})
+        1 and 2        bad good    ("option", {"1": "bad", "2": "good"})
+        0 and 1        1 0         ("", {}), since those numbers are the classes themselves
     """
     numbers = _class_numbers(file)
     if not numbers:
         return "", {}
-    if _only_lists_classes(labels, [file, *files[:1]]):
+    training_file = files[:1]
+    if _only_lists_classes(labels, [file, *training_file]):
         labels = ()
-    start = _first_number(labels, [file, *files])
+    # A small file may lack both ends of the range. Then the other files show where it starts.
+    start = _first_number(labels, [file, *files])  # None if no file does
     orders = {
         "file": _count(_own_names(file, classes, labels), 0),
         "option": _count(labels, start or 0),
@@ -276,7 +288,12 @@ def _own_names(file: Spellings, classes: Sequence[str], labels: Sequence[str]) -
 def _blanks(
     file: Spellings, classes: Sequence[str], labels: Sequence[str], task: Task | None
 ) -> set[str]:
-    """The keys that mean no label in this file."""
+    """The keys that mean no label in this file. A mark that is also a class never does.
+
+    "NA"   no label among numbers, or once the classes are known. Otherwise it may be a class.
+    "-"    no label, unless the file also has "+"
+    "-1"   no label, unless it is the low end of a scale. If we cannot tell, we ask.
+    """
     blanks = set(_UNLABELLED)
     words = file.used - file.numbers
     if file.numbers and words <= {"-", "none", *_MISSING}:

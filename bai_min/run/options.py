@@ -31,7 +31,10 @@ _INCIDENTAL = (
 
 @dataclass(kw_only=True)
 class Options(Hyperparameters, FileOptions):
-    """What to train, and how. An option that is left at None takes its value from the preset."""
+    """What to train, and how. An option that is left at None takes its value from the preset.
+
+    Each line is `option(default, help, *choices)`. The glossary in notebooks/ explains the terms.
+    """
 
     # fmt: off
     task: str | None = option(None, "a built-in data set: toy is made up and takes seconds; mnli asks whether one sentence follows from another, fever whether evidence supports a claim, and qqp whether two questions are the same (default: toy)", "toy", "mnli", "fever", "qqp")
@@ -63,6 +66,8 @@ class Options(Hyperparameters, FileOptions):
     shortcut: tuple[str, ...] = option(("auto",), "what the model must not rely on: overlap (the words that two texts share), length, text-a or text-b (one text alone), group (the --group column), word:W (one word; word-a:W or word-b:W for one text), words:A,B,C or words:FILE (terms that should be interchangeable), order (ignoring the order of words), or auto (those of the first four that predict the label)")
     strength: float = option(1.0, "how much of the shortcut to remove; less of it costs less accuracy on dev", within=(0, 4))
 
+    # BAI splits the rows into environments, and trains one last layer, or head, for each. Its
+    # first round trains the whole model. The later, coarse rounds train only new heads.
     envs: tuple[int, ...] = option(None, "the number of environments in each round", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = option(None, "how strongly the heads are made to agree in each round (the paper's lambda); the last value repeats", within=_NOT_NEGATIVE)
     coarse_steps: int | None = option(None, "steps in a coarse round; if you give --epochs or --steps, it follows them", within=_AT_LEAST_ONE)
@@ -130,7 +135,11 @@ class Options(Hyperparameters, FileOptions):
         return {name: value for name, value in asdict(self).items() if name not in _INCIDENTAL}
 
     def settings(self) -> dict[str, Any]:
-        """The essentials that are not at a fixed default. A new option leaves them as they are."""
+        """The essentials that differ from their defaults.
+
+        A digest of these names an experiment's stored results. Leaving the defaults out keeps that
+        name the same when we add an option.
+        """
         defaults = {spec.name: spec.default for spec in fields(self)}
         defaults["edition"] = 1  # its default moves, so we compare with one that does not
         return {name: value for name, value in self.essentials().items() if value != defaults[name]}

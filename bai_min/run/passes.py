@@ -44,6 +44,7 @@ def one_pass(
         store = Store()
     if rows is None:
         rows = torch.arange(len(inputs.lengths))
+    # A pass that the first release began has no blocks. It goes on so, to reuse its chunks.
     block_size = len(rows)
     if len(rows) > _BLOCK and not _in_old_cache(store, name, len(rows)):
         block_size = _BLOCK
@@ -88,6 +89,8 @@ class _Pass:
         device = next(self.module.parameters()).device
         pieces = []
         for piece in rows.split(8 * self.batch_size):
+            # `share` is 0 if the piece has too few rows for this process. It then computes one
+            # row all the same, only to learn how wide the outputs are.
             mine, share = my_share(torch.arange(len(piece)))
             with autocast(device, self.half):
                 my_outputs = predict(self.module, self.inputs, piece[mine], self.batch_size)
