@@ -142,6 +142,7 @@ def _scores_by_extra_columns(pairs: Pairs, correct: list[bool]) -> dict[str, Any
 
     "worst_group" is the lowest accuracy of any label within any group. It exposes a shortcut that
     the mean hides: calling every text in one dialect toxic scores 0 on its harmless texts.
+    data.py's `Pairs` says what the columns hold.
     """
     scores: dict[str, Any] = {}
     if "heuristic" in pairs.extra:
@@ -158,7 +159,7 @@ def _scores_by_extra_columns(pairs: Pairs, correct: list[bool]) -> dict[str, Any
                 cell = {"accuracy": accuracy, "rows": sizes[group, label]}
                 scores["by_group"][group][label] = cell
         scores["worst_group"] = _lowest(table)
-    elif "shortcut" in pairs.extra:  # then the groups are what the known shortcuts point to
+    elif "shortcut" in pairs.extra:  # rows that a known shortcut gives one label are a group
         scores["worst_group"] = _lowest(_accuracy_table(pairs, "shortcut", correct))
     return scores
 

@@ -1,14 +1,15 @@
 """The model, and the losses of invariant risk minimisation (IRM): Eq. 3, 4, 7, 8 and 9.
 
-An environment is a subset of the training rows. A shortcut works in some environments and fails in
-others, while the true signal works in all. So IRM asks for one classifier that is the best in
-every environment at once. It has two versions:
+An environment is a subset of the training rows. A shortcut, such as "the same words mean the same
+thing", works in some environments and fails in others. The true signal works in all. So IRM asks
+for one classifier that is the best in every environment at once. It has two versions:
 
     IRMv1   one classifier, and a penalty if any environment would like to rescale its logits
     IRMv2   one classifier, or head, for each environment, and a penalty if the heads differ
 
-BAI trains with IRMv2, first in a "fine" round with five environments and then in a "coarse" round
-with two. You can skip IRMv1 at first: BAI does not call it, although stratify.py borrows its idea.
+Our method, BAI, gives the few rows on which a shortcut fails environments of their own. It then
+trains with IRMv2, first in a "fine" round with five environments and then in a "coarse" round with
+two. You can skip IRMv1 at first: BAI does not call it, although stratify.py borrows its idea.
 
 Shapes: B rows in a batch, K classes, H features, n environments. XE is the cross-entropy, and λ is
 the `penalty`. The equations are those of Yu et al. (EMNLP 2022).
@@ -161,7 +162,8 @@ def irmv2_loss(
 
     With a very large λ the heads stay equal, and this is one head on reweighted rows. That already
     makes a shortcut useless, because the rows where it fails now weigh about as much as the rest.
-    With a smaller λ the heads may differ a little, and their mean is what we keep.
+    With a smaller λ, the head of those rows can lean against the shortcut, and pull the mean head
+    with it. The coarse round relies on that. Lesson 4 measures how much it adds.
     """
     n = len(share)
     risk = environment_risk(heads(features, env), labels, env, share)  # already divided by n

@@ -23,7 +23,8 @@ def dummy_gradient(logits: Tensor, labels: Tensor) -> Tensor:
     """How each row's loss would change if the model were a little more confident.
 
     The answer g is near 0 for a confident right prediction, and large for a confident wrong one.
-    So it marks the errors, and also says how bad each is.
+    So it marks the errors, and also says how bad each is. With the logits (2, −2), g is about
+    (−0.04, −0.04) if class 0 is right, and (1.96, 1.96) if class 1 is.
 
     To get it, multiply each class's logit by a "dummy scale" w_k, which stays at 1. Then
     g_i = ∇_w XE(w ⊙ z_i, y_i). logits z is (D, K), labels y is (D,), and the result g is (D, K).

@@ -9,9 +9,10 @@ Next it trains a new encoder Φ, under one linear head for each environment (irm
 environment counts the same, however small, and the heads are made to agree. The shortcut would need
 one weight where it holds and the opposite where it fails, so heads that agree have no use for it.
 
-It does this in two rounds. The "fine" round has five environments, and trains Φ. The "coarse" round
-has two, roughly f_ref's errors and the rest. It adds two heads to correct what is left, and leaves
-Φ alone. data.py makes the batches, and evaluate.py the scores. "Eq." numbers are the paper's.
+It does this in two rounds. The "fine" round has five environments, and trains Φ. Most of those five
+hold easy rows, so some of the shortcut survives. The "coarse" round has two, roughly f_ref's errors
+and the rest. It leaves Φ alone, and adds two heads that push the mean head further off the
+shortcut. data.py makes the batches, and evaluate.py the scores. "Eq." numbers are the paper's.
 
 Copied into a package of any name, these five files need only torch, numpy and transformers 5:
 
@@ -268,7 +269,7 @@ class Hyperparameters:
     stratify_steps: int = 200  # of Eq. 5
     tries: int = 1  # solve Eq. 5 this often, and keep the best
 
-    # The second value of each is a variant from the authors' code: see the end of this file.
+    # The comments name the variants of the authors' code: see the end of this file.
     loss: str = "paper"  # or "released"
     membership: str = "argmax"  # or "drawn"
     head_init: str = "mean"  # or "random"
@@ -409,7 +410,7 @@ def _membership_of(matrix: Tensor, options: Hyperparameters) -> Tensor:
 
 def _starting_heads(random_heads: Tensor, options: Hyperparameters) -> Tensor:
     if options.head_init == "mean":
-        return random_heads[0].expand_as(random_heads)  # copies of the first
+        return random_heads[0].expand_as(random_heads)  # all the same, so each is their mean
     return random_heads
 
 
