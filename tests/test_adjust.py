@@ -137,8 +137,8 @@ def test_auto_takes_what_is_found_and_never_a_word():
         ({}, "word:WORD"),
         ({"shortcut": "overlap"}, "for single texts"),
         ({"shortcut": "word:zebra"}, "No row"),
-        ({"shortcut": "group"}, "--group"),
-        ({"shortcut": "length", "method": "bai"}, "--method adjust"),
+        ({"shortcut": "group"}, "group="),
+        ({"shortcut": "length", "method": "bai"}, 'method="adjust"'),
     ],
 )
 def test_a_shortcut_that_cannot_be_removed_is_refused_before_training(options, words, tmp_path):
@@ -209,10 +209,10 @@ def test_a_repair_of_ones_own_file_resumes_and_is_an_ordinary_checkpoint(
 def test_what_cannot_be_repaired(given, tiny_bert, splits):
     for options, words in [
         (dict(repair=tiny_bert), "no trained classifier"),
-        (dict(repair=given[0], model="toy"), "Leave out --model"),
+        (dict(repair=given[0], model="toy"), "Leave out model="),
         (dict(repair=given[0], method="bai-plus"), "fresh model"),
-        (dict(repair=given[0], method="poe"), "--bias known"),
-        (dict(repair=given[0], task="qqp"), "--model-labels"),
+        (dict(repair=given[0], method="poe"), 'bias="known"'),
+        (dict(repair=given[0], task="qqp"), "model_labels="),
     ]:
         with pytest.raises(InputError, match=words):
             fit(None if "task" in options else splits, **options)
@@ -229,12 +229,12 @@ def test_a_repair_of_a_run_knows_its_weights_and_outlives_it(tmp_path, monkeypat
     fit(rows, **quick, seed=1, out="first")
     how = dict(repair="first", method="adjust", shortcut="word:bird", epochs=1, out="second")
     result = fit(rows, **how)
-    assert "use its --seed 1" in capsys.readouterr().err  # the first one trained on this dev
+    assert "use its seed=1" in capsys.readouterr().err  # the first one trained on this dev
     assert (tmp_path / "second/losses.csv").read_text("utf-8").count("adjust") == 6
     shutil.rmtree("first")
     assert open_run("second").predict(rows.text_a) == result.predict(rows.text_a)
     fit(rows, **quick, seed=2, out="first")
-    with pytest.raises(InputError, match="--repair changed"):
+    with pytest.raises(InputError, match="repair=.* changed"):
         fit(rows, **how)
 
 
