@@ -537,7 +537,8 @@ def test_the_third_labs_show_what_the_answers_say(starter, tmp_path):
 
 def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_path):
     copy = solved(starter, tmp_path / "copy", ALTERNATIVES)
-    sizes = "--tries 1 --max-train 4000 --max-eval 400 --epochs 3"
+    sizes = "--tries 1 --max-train 4000 --max-eval 400 --batch-size 128 --epochs 4 --lr 0.03"
+    sizes += " --coarse-steps 10"
     status, printed = typed(copy, f"python -m bai_min.train --out runs/mine-0 {sizes}")
     assert status == 0, printed
     found = json.loads(read(copy / "runs" / "mine-0" / "metrics.json"))["scores"]
@@ -548,6 +549,7 @@ def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_
     assert f"mine: {100 * gain:+.1f}\n" in lab(copy, "lab5.py runs/mine-0")
 
     tiny = "--toy-rates 0.9 0.9 --max-train 64 --max-eval 32 --epochs 1 --tries 1"
+    tiny += " --stratify-steps 2"
     printed = lab(copy, f"lab4.py {tiny}", SEEDS=(0,))
     assert (printed.count(" fine "), printed.count(" coarse ")) == (4, 3)
     assert lab(copy, f"lab4b.py {tiny}", PENALTIES=(1.0,)).count("worst dev loss") == 3

@@ -34,7 +34,9 @@ def compare(shared):
 
 
 def main():
-    parser = Parser("python lab4.py", __doc__, only="toy_rates max_train max_eval epochs tries")
+    parser = Parser(
+        "python lab4.py", __doc__, only="toy_rates max_train max_eval epochs tries stratify_steps"
+    )
     try:
         compare(vars(parser.parse_args()))
     except KeyboardInterrupt:  # `run_command` would promise to resume

@@ -70,7 +70,7 @@ def experiment(options):
 
 
 def main():
-    flags = "seed toy_rates max_train max_eval epochs tries"
+    flags = "seed toy_rates max_train max_eval epochs tries stratify_steps"
     options = vars(Parser("python lab4b.py", __doc__, only=flags).parse_args())
     with redirect_stderr(io.StringIO()):  # the runs' progress would bury the results
         experiment(options)
