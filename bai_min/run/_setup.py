@@ -120,10 +120,10 @@ def _best_order(logits: Tensor, model: Classifier, sample: Pairs) -> list[str]:
 
     order = list(classes)
     for _ in classes:
-        output, name = divmod(int(fit.argmax()), len(classes))
-        order[output] = classes[name]
-        fit[output, :] = -1
-        fit[:, name] = -1
+        output, k = divmod(int(fit.argmax()), len(classes))
+        order[output] = classes[k]
+        fit[output, :] = -1  # both are taken
+        fit[:, k] = -1
     return order
 
 
@@ -145,8 +145,8 @@ def _explanation(model: Classifier, given: _Reading, best: _Reading) -> str:
     if best.exchanged:
         changes.append("the two texts exchanged")
         remedies.append(
-            "Name the columns the other way round with --text-a and --text-b: a model of "
-            "entailment wants the premise or the evidence first."
+            "A model of entailment wants the premise or the evidence first. Name the columns the "
+            "other way round with --text-a and --text-b (these apply to files, not to a task)."
         )
     if best.classes != given.classes:
         changes.append("its classes in another order")
