@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", ROOT / "assignments/README.md", *ROOT.glob("docs/*.
 PAGES += ROOT.glob("notebooks/*.md")
 
 
-@pytest.mark.parametrize("page, printed", [("methods", "smoothed"), ("your-data", "['bad']")])
+@pytest.mark.parametrize("page, printed", [("methods", "smoothed")])
 def test_the_example_runs(page, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")

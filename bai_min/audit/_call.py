@@ -164,7 +164,7 @@ def _audit(subject: _Subject, model: Any, names: list[str], top: int, rows: int)
 def _model_name(model: Any) -> str | None:
     if isinstance(model, Result):
         return str(model.folder or "that fit returned")
-    return model and os.fspath(model)
+    return None if model is None else os.fspath(model)
 
 
 def _model_to_repair(model: Any) -> str | None:

@@ -13,7 +13,7 @@ from ..output.messages import quiet
 from ..reader._memory import _read_splits, _text_names
 from ..reader.tasks import TASKS, match_label
 from ..run._setup import _check_setup
-from ..run.classifier import NO_DATA, Classifier, check_paired, options_for
+from ..run.classifier import NO_DATA, Classifier, _options_over, check_paired, options_for
 from ..run.options import Options
 from ..run.results import Result, _classifier_of
 from ..run.splits import class_names, load_splits, prepare, sample, task_classes
@@ -83,12 +83,9 @@ def _load(data: Any, model: Any, given: dict[str, Any]) -> _Subject:
 def _options(model: Any, given: dict[str, Any]) -> Options:
     """The options that choose the rows. A run brings its own data, unless it is given other."""
     given = {"model_labels": ()} | given  # a run's own were for the model that it repaired
-    if not isinstance(model, Result):
-        return options_for(model and os.fspath(model), given)
-    own = model.options
-    if "train" in given or given.get("task", own.task) != own.task:
-        return Options(**given)
-    return replace(replace(own, device="auto", repair=None), **given)
+    if isinstance(model, Result):
+        return _options_over(model.options, given)
+    return options_for(None if model is None else os.fspath(model), given)
 
 
 def _holding_out_as(model: Classifier, options: Options, given: dict[str, Any]) -> Options:

@@ -331,14 +331,9 @@ def _advice(audit: dict[str, Any]) -> list[tuple[str, str | None]]:
     """What to do next, as (sentences, something to type or None)."""
     advice: list[tuple[str, str | None]] = []
     for number, shortcut in enumerate(audit["shortcuts"], start=1):
-        if not _is_worth_removing(shortcut, audit):
-            continue
-        if shortcut.get("named"):
-            sentence = f"If finding {number} should not decide the label, remove it with:"
-            advice.append((sentence, shortcut["command"]))
-        elif not advice:
-            sentence = f"Finding {number} should not decide the label of a pair. Remove it with:"
-            advice.append((sentence, shortcut["command"]))
+        # Every finding that the user named gets its command, and of the others only the first.
+        if _is_worth_removing(shortcut, audit) and (shortcut.get("named") or not advice):
+            advice.append((_why_to_remove(number, shortcut, audit), shortcut["command"]))
 
     if not any(_is_undecided(shortcut, audit) for shortcut in audit["shortcuts"]):
         return advice
@@ -349,6 +344,16 @@ def _advice(audit: dict[str, Any]) -> list[tuple[str, str | None]]:
         sentence = "To remove a finding that you judge to be a shortcut, put its name for NAME:"
         advice.append((sentence, audit["command"]))
     return advice
+
+
+def _why_to_remove(number: int, shortcut: dict[str, Any], audit: dict[str, Any]) -> str:
+    if shortcut["name"] == "order":
+        return "To teach a model that the order of words matters:"
+    if "terms" in shortcut:
+        return f"To make the model treat the terms of finding {number} alike:"
+    if _is_never_a_cue(shortcut, audit):
+        return f"Finding {number} should not decide the label of a pair. Remove it with:"
+    return f"If finding {number} should not decide the label, remove it with:"
 
 
 def _how_to_test_terms(audit: dict[str, Any]) -> tuple[str, str]:
