@@ -10,17 +10,21 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from matplotlib.figure import Figure
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from bai_min.output.lessons import check
+from bai_min.output.lessons import check, slider
 from bai_min.reader.tasks import TASKS
 
 refresh = runpy.run_path(str(Path(__file__).parents[1] / "notebooks" / "refresh.py"))
 NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["faults"]
 
 # {lesson: {a variable of its cell with the tag "sizes": the value that the tests give it}}
-SIZES = {}
+SIZES = {
+    "04_bottom_up": {"SEEDS": [1]},
+    "06_is_the_gain_real": {"SEEDS": [0], "TEST_ROWS": 300},
+}
 
 
 def code_of(path):
@@ -90,10 +94,49 @@ def test_what_is_committed_is_a_clean_lesson(path):
         assert (path.parent / link).exists(), link
 
 
-def test_lesson_4_begins_with_lesson_3s_code():
-    third, fourth = (code_of(path) for path in NOTEBOOKS[2:4])
-    repeated = next(code for code in fourth if "def encode" in code)
-    assert all(part.strip() in "\n".join(third) for part in repeated.split("\n\n\n"))
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_an_answer_repeats_its_question(path):
+    lesson = "\n".join(cell.source for cell in nbformat.read(path, 4).cells)
+    answers = "\n".join(cell.source for cell in nbformat.read(refresh["answers_of"](path), 4).cells)
+    questions = re.findall(r"# Exercise \d+\n\n.+", lesson)
+    assert questions and all(question in answers for question in questions)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_every_plot_is_described_and_named(path):
+    cells = nbformat.read(path, 4).cells + nbformat.read(refresh["answers_of"](path), 4).cells
+    for cell in cells:
+        plots = [o for o in cell.get("outputs", []) if "image/png" in o.get("data", {})]
+        if plots:
+            assert len(plots) == 1, cell.source
+            assert len(cell.metadata.mystnb.image.alt.split()) > 5, cell.source
+            assert any(tag.startswith("figure-") for tag in cell.metadata.tags), cell.source
+
+
+@pytest.mark.parametrize("number", [4, 7])
+def test_what_a_lesson_repeats_is_lesson_3s_code(number):
+    third = "\n".join(code_of(NOTEBOOKS[2]))
+    repeated = next(code for code in code_of(NOTEBOOKS[number - 1]) if "def encode" in code)
+    assert all(part.strip() in third for part in repeated.split("\n\n\n"))
+
+
+def test_a_slider_labels_its_ends_and_starts_on_its_last_picture(monkeypatch):
+    shown = []
+    monkeypatch.setattr("IPython.display.display", lambda data, raw: shown.append(data))
+    frames = {caption: Figure((1, 1)) for caption in ("a <b>", "middle", "z")}
+    slider(frames, 'Three "steps".')
+    page = shown[0]["text/html"]
+    assert re.search(r">a &lt;b&gt; <input [^<]*> z</label>", page)
+    assert 'max="2" value="2" autocomplete="off"' in page  # or Back would move only the knob
+    assert re.findall(r'style="display:(inline|none)', page) == ["none", "none", "inline"]
+    assert 'alt="middle. Three &quot;steps&quot;."' in page
+
+
+def test_a_progress_display_leaves_no_trace():
+    empty = new_output("display_data", {"text/plain": ""})
+    outputs = [new_output("stream", text="a\n"), empty, new_output("stream", text="b\n")]
+    refresh["_clean"](cell := new_code_cell(outputs=outputs), {})
+    assert [output.text for output in cell.outputs] == ["a\nb\n"]
 
 
 def test_a_wrong_answer_is_refused(capsys):
@@ -149,7 +192,7 @@ def test_paths_and_progress_are_stripped(tmp_path, monkeypatch):
         (new_output("stream", name="stderr", text="careful\n"), "a warning"),
         (new_output("stream", text="warning: few rows\n"), "a warning"),
         (new_output("stream", text=" 10%|#   | 1/10 [3.2it/s]"), "a progress bar"),
-        (new_output("display_data", {"image/png": "A" * 250_000}), "larger than"),
+        (new_output("display_data", {"image/png": "A" * 600_000}), "larger than"),
         (new_output("error", ename="KeyError", evalue="", traceback=[]), "an error"),
     ],
 )
