@@ -1,4 +1,8 @@
-"""BAI: find the hidden environments in a training set, then train a model that holds in all.
+"""BAI, Bottom-up Automatic Intervention: train a text classifier that avoids shortcuts.
+
+A shortcut is a feature that predicts the label in the training rows and fails elsewhere. BAI splits
+those rows into environments, subsets in which the shortcut behaves differently, and then trains a
+model that does well in all of them.
 
 The method is in data.py, stratify.py, irm.py, train.py and evaluate.py. Start with train.py.
 To use it on your own data, start with `fit`, `compare` and `bai_min.audit.audit`.
@@ -29,7 +33,9 @@ _MODULE_OF = {
     "open_run": ".run.results",
 }
 
-__path__.append(os.path.join(os.path.dirname(__file__), "_old"))  # the first release's modules
+# Python looks for submodules in every folder of __path__. So _old/api.py is importable as
+# bai_min.api, and likewise for each module that has moved since the first release.
+__path__.append(os.path.join(os.path.dirname(__file__), "_old"))
 
 
 def __getattr__(name: str) -> Any:

@@ -71,7 +71,7 @@ def compare(
         _check_keywords(options, [*_FILE_OPTIONS, *_OTHER_OPTIONS, "split"])
         given = {name: value for name, value in options.items() if value is not None}
         settings = _Settings.of(new, given, own_data=data is not None)
-        if data is None and settings.options.train == NO_DATA:
+        if not settings.has_rows:
             raise InputError("Say what to compare on: give a table as data=, or a task=.")
 
         model, rival = _load_both(new, old, settings)
@@ -107,6 +107,11 @@ class _Settings:
             )
         checked = {name: getattr(options, name) for name in given}
         return cls(options, checked, own_data)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether there is anything to score. Without a task or a run's files, train is NO_DATA."""
+        return self.own_data or self.options.train != NO_DATA
 
 
 # The models
@@ -236,7 +241,8 @@ def _score(model: Classifier, splits: dict[str, Pairs], settings: _Settings) -> 
     if not as_trained and (settings.own_data or first_name.startswith(("train", "dev"))):
         _check_setup(model, first_split, may_merge=settings.own_data)
 
-    batch_size = 2 * settings.options.batch_size  # no gradients are kept
+    # --batch-size is what fits in memory in training. Without gradients, twice as much fits.
+    batch_size = 2 * settings.options.batch_size
     return {name: model.logits(pairs, name, batch_size) for name, pairs in splits.items()}
 
 

@@ -19,11 +19,10 @@ from ..output.messages import note, warn
 from ..output.tables import percent, printable, score_table
 from ..reader.predictions import read_predictions, write_predictions
 from ..reader.tasks import TASKS, match_label
-from ..run.classifier import NO_DATA, Classifier
+from ..run.classifier import Classifier
 from ..run.options import Options, Parser
 from ..run.results import said
 from ..run.splits import sample, task_classes
-from ..shortcuts.toy import CLASSES
 from ._compare import (
     _given_splits,
     _judge,
@@ -37,6 +36,8 @@ from ._saving import _check_names, _check_replaceable, _rows_header, _write_rows
 from .train import main as train_command  # noqa: F401  # the first release had it here
 
 _Value = TypeVar("_Value")
+
+_HANS_LABELS = ["entailment", "non-entailment"]
 
 _DESCRIPTION = """\
 Score a trained text classifier, or say whether it is better than another.
@@ -86,7 +87,7 @@ def _parser() -> Parser:
         "--batch-size",
         type=int,
         metavar="N",
-        help="score twice this many rows at once (default: 32)",
+        help="as in training; scoring needs less memory, and takes twice as many rows (default: 32)",
     )
     add("--seed", type=int, help="seeds the sample of --max-eval (default: the run's, or 0)")
     return parser
@@ -100,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if name in Options.__dataclass_fields__ and value is not None
     }
     settings = _Settings.of(args.scored, given, own_data=bool(args.file))
-    if settings.options.train == NO_DATA and not args.file:
+    if not settings.has_rows:
         raise InputError("Say what to score on, with --task or --file.")
     if args.save_predictions or args.save_rows:  # a run's own --max-eval would leave rows out
         settings.options = replace(settings.options, max_eval=given.get("max_eval"))
@@ -204,7 +205,7 @@ def _predicted(path: str, pairs: Pairs, options: Options) -> tuple[Pairs, Tensor
     """The rows that a predictions file covers, its answers as one-hot logits, and the classes."""
     pairs, answers = read_predictions(path, pairs, TASKS.get(options.task or ""), options)
     classes = [*pairs.labels, *task_classes(options)]
-    if "non-entailment" in classes:
+    if "non-entailment" in classes:  # then the answers may still be those of a three-class model
         classes += TASKS["mnli"].labels
     classes = list(dict.fromkeys(classes))
 
@@ -214,8 +215,9 @@ def _predicted(path: str, pairs: Pairs, options: Options) -> tuple[Pairs, Tensor
         if not matched:
             raise InputError(f"{path}: unknown label {answer!r}. Expected {', '.join(classes)}.")
         class_of[answer] = matched
-    if "non-entailment" in pairs.labels:  # merge the other two, as HANS's official scorer does
-        classes = list(CLASSES)
+    if "non-entailment" in pairs.labels:
+        # Like the official scorer of the test set HANS, count neutral and contradiction as that.
+        classes = _HANS_LABELS
         class_of = {k: v if v in classes else "non-entailment" for k, v in class_of.items()}
 
     # As a column, the answers stay with their rows in a sample.

@@ -56,7 +56,11 @@ def _decide(evidence: _Evidence) -> _Decision:
 
 
 def _finding(measure: _Measure, evidence: _Evidence) -> _Finding:
-    """A gain must pass every test. A loss needs only its own interval, as that is the safe side."""
+    """A gain must pass every test. A loss needs only its own interval, as that is the safe side.
+
+    `changes` has a 95% interval against each rival. Those of `strict_changes` are wider, to allow
+    for the number of measures.
+    """
     old = evidence.old or "majority"
     if measure.changes[old].high < 0:
         return _Finding.LOSS
@@ -66,13 +70,18 @@ def _finding(measure: _Measure, evidence: _Evidence) -> _Finding:
         return _Finding.NOT_SURE
     if measure.split.name not in evidence.useful_on[evidence.new]:
         return _Finding.CONSTANT_MAY_MATCH
+    # The only rival beside the old model is that model with a moved threshold.
     if any(change.low <= 0 for change in measure.strict_changes.values()):
         return _Finding.THRESHOLD_MAY_MATCH
     return _Finding.GAIN
 
 
 def _is_gone(shortcut: str, evidence: _Evidence) -> bool:
-    """Whether a removal surely lowered its measure, by half or more, and did no harm of its own."""
+    """Whether the model surely relies on a shortcut less, by half or more, and came to no harm.
+
+    A rate is the share of rows on which the model takes the shortcut, with its interval. The
+    ranking is worse if, on rows that contain the removed words, it tells classes apart less well.
+    """
     before = evidence.removed[shortcut]["before"]
     after = evidence.removed[shortcut]["after"]
     if not (before["rows"] and after["rows"]):

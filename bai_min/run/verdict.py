@@ -29,7 +29,10 @@ def verdict(
 ) -> dict[str, Any]:
     """Judge the last of the models: {"text", "warnings", "changes"}.
 
-    Its rivals are the `old` one and "moved threshold" if they are there, or else the majority.
+    Its rivals are the others: the one named `old`, and perhaps "moved threshold", which is the old
+    model shifted to answer each class as often as the last one does. If there are no others, the
+    rival is "majority", which always answers a split's commonest class.
+
     If `splits` has one called "train", copies of its rows count as no gain.
     """
     *_, new = models
@@ -49,7 +52,8 @@ def _verdict(
 ) -> dict[str, Any]:
     """`seen` marks each split's rows that a model trained on.
 
-    `metrics` are those of the run that is judged, with its removals' checks of themselves.
+    `metrics` is the metrics.json of the run that is judged. If that run removed a shortcut, it says
+    how much the model relied on the shortcut before and after.
     """
     metrics = metrics or {}
     removed = metrics.get("removed", {})
@@ -79,7 +83,8 @@ def as_text(judged: Mapping[str, Any]) -> str:
 def paired_change(new: Sequence[bool], old: Sequence[bool], cells: Sequence[Any] = ()) -> Change:
     """The change of accuracy, from whether each model is right on each row.
 
-    With `cells`, which names each row's cell, it is the change of the worst cell's accuracy.
+    `cells` may give each row a name, such as its group and label. Rows with the same name are a
+    cell, and the change is then that of the lowest accuracy of any cell.
     """
     numbers = _numbered(cells) if len(cells) else np.zeros(len(new), int)
     counts = _count(np.array(new, bool), np.array(old, bool), numbers, np.ones(len(new)))
