@@ -87,7 +87,7 @@ def _parser() -> Parser:
         "--batch-size",
         type=int,
         metavar="N",
-        help="as in training; scoring needs less memory, and takes twice as many rows (default: 32)",
+        help="as in training; scoring needs less memory, so it takes twice this (default: 32)",
     )
     add("--seed", type=int, help="seeds the sample of --max-eval (default: the run's, or 0)")
     return parser
