@@ -6,9 +6,12 @@ its own is forked from the grader's server. Only Gradescope's script starts a ne
 
 import ast
 import csv
+import importlib
+import inspect
 import io
 import json
 import os
+import random
 import re
 import runpy
 import shutil
@@ -23,10 +26,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "assignments"
-sys.path.append(str(KIT))
+sys.path += [str(KIT), str(KIT / "tests")]
+import _one_task  # noqa: E402
 import build  # noqa: E402
 import course  # noqa: E402
 import grade  # noqa: E402
@@ -164,12 +169,55 @@ def test_right_answers_in_another_style_score_everything(tmp_path):
     assert scores(tests) == POINTS, [test for test in tests.values() if test["output"]]
 
 
+def put_in_place(task, body, folder, monkeypatch):
+    """Give one of our functions this body, here in this process."""
+    path = submission(folder, {task: body}) / course._path_in_copy(task)
+    name = task.split(".")[-1]
+    (definition,) = [n for n in ast.walk(ast.parse(read(path))) if getattr(n, "name", "") == name]
+    module_name = course._path_in_copy(task).removesuffix(".py").replace("/", ".")
+    module = importlib.import_module(module_name)
+    defined = {}
+    exec(ast.unparse(definition), vars(module), defined)
+    monkeypatch.setattr(_one_task._owner(module, task), name, defined[name])
+
+
+def cases_of(task):
+    """The task's tests as (the name that pytest gives, the function, its arguments)."""
+    module = importlib.import_module(f"test_a{NUMBER[task]}")
+    for name, test in vars(module).items():
+        if not name.startswith(f"test_{task.split('.')[-1]}_"):
+            continue
+        if not hasattr(test, "pytestmark"):
+            yield name, test, ()
+            continue
+        (parametrize,) = test.pytestmark
+        argument_names, rows = parametrize.args
+        for number, row in enumerate(rows):
+            arguments = (row,) if isinstance(argument_names, str) else row
+            ids = parametrize.kwargs.get("ids")
+            suffix = ids[number] if ids else "-".join(map(str, arguments))
+            yield f"{name}[{suffix}]", test, arguments
+
+
+def passes(test, arguments, monkeypatch):
+    """A crash is raised, as it would explain nothing to a student."""
+    if "monkeypatch" in inspect.signature(test).parameters:
+        arguments = (*arguments, monkeypatch)
+    random.seed(3)
+    torch.default_generator.manual_seed(3)
+    try:
+        test(*arguments)
+    except pytest.fail.Exception:
+        return False
+    return True
+
+
 @pytest.mark.parametrize("name", MISTAKES)
-def test_a_mistake_is_caught_by_the_test_that_explains_it(name, tmp_path):
-    mistake = MISTAKES[name]
-    problems = problems_of(tmp_path, mistake["task"], mistake["body"])
-    caught = [problem for problem in problems if problem.startswith(mistake["caught_by"])]
-    assert caught and not any("Error" in problem for problem in caught), problems
+def test_a_mistake_is_caught_by_the_test_that_explains_it(name, tmp_path, monkeypatch):
+    task, body, caught_by = (MISTAKES[name][key] for key in ("task", "body", "caught_by"))
+    put_in_place(task, body, tmp_path, monkeypatch)
+    cases = [(test, args) for case, test, args in cases_of(task) if case.startswith(caught_by)]
+    assert not all(passes(test, args, monkeypatch) for test, args in cases)
 
 
 def test_every_task_has_a_mistake():
@@ -230,10 +278,10 @@ STUBS = {
 
 
 @pytest.mark.parametrize("task", STUBS)
-def test_a_stub_earns_a_quarter_at_most(task, tmp_path):
-    problems = problems_of(tmp_path, task, STUBS[task], seed=5)
-    assert problems.share**2 <= 1 / 4, problems
-    assert "Error" not in str(problems)  # or a stub that crashes would prove nothing
+def test_a_stub_earns_a_quarter_at_most(task, tmp_path, monkeypatch):
+    put_in_place(task, STUBS[task], tmp_path, monkeypatch)
+    passed = [passes(test, args, monkeypatch) for _, test, args in cases_of(task)]
+    assert (sum(passed) / len(passed)) ** 2 <= 1 / 4
 
 
 SHORTCUTS = {  # each is right, and would pass its tests
@@ -516,10 +564,10 @@ def test_the_first_labs_show_what_the_answers_say(starter, tmp_path):
 
 def test_the_second_labs_show_what_the_answers_say(starter, tmp_path):
     copy = solved(starter, tmp_path / "copy", TASKS[2])
-    parts = lab(copy, "lab2.py").split("\n\n")
+    printed = lab(copy, "lab2.py", PERCENTS="torch.arange(0, 100, 5)", RATES=(0.95, 0.85))
+    parts = printed.split("\n\n")
     irmv1, by_source, by_agreement = (re.findall(r"ood (\d+)", part) for part in parts)
     assert (irmv1[0], irmv1[-1], by_source[-1], by_agreement[-1]) == ("50", "85", "50", "85")
-    shutil.copy(KIT / "labs/rivals.py", copy)  # the other style counts 40,000 rows in a loop
     kept = re.findall(r"keeps (.*)\. V-REx", lab(copy, "lab2b.py"))
     assert kept == ["the cue", "both", "the shortcut"]
 

@@ -8,12 +8,12 @@ from bai_min.irm import Heads, irmv1_loss, irmv2_loss
 
 CUE = 0.85  # how often the first feature agrees with the label, everywhere
 RATES = (0.97, 0.87)  # and the second, in each of the two sources
+PERCENTS = torch.arange(100)  # a source has one row for each pair of these, with each label
 
 
 def source(rate, cue=CUE):
     """Features (20000, 2) of ±1 and their labels, in exact proportions: no sampling noise."""
-    percent = torch.arange(100)
-    shortcut_draw, cue_draw, labels = torch.cartesian_prod(percent, percent, torch.arange(2)).T
+    shortcut_draw, cue_draw, labels = torch.cartesian_prod(PERCENTS, PERCENTS, torch.arange(2)).T
     cue_agrees = cue_draw < round(100 * cue)
     shortcut_agrees = shortcut_draw < round(100 * rate)
     agrees = torch.stack([cue_agrees, shortcut_agrees], dim=1)

@@ -93,7 +93,10 @@ def read_runs(folders):
         by_name[name][seed] = torch.stack([new, old])
         test_sets.add(test_set)
     if len(test_sets) > 1:
-        raise InputError("The runs differ in their OOD rows. Give them all the same file.")
+        raise InputError(
+            "The runs differ in their OOD rows. They need the same file, and a max_eval that "
+            "keeps all of its rows, as each seed would draw another sample."
+        )
     if len({frozenset(by_seed) for by_seed in by_name.values()}) > 1:
         raise InputError("Every method needs the same seeds, in folders named NAME-SEED.")
     return {
