@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..data import Pairs
 from ..evaluate import answers
-from ..output.messages import quiet, warn
+from ..output.messages import _with_values, quiet, warn
 from ..output.tables import percent, printable
 from ..reader.tasks import match_label
 from .classifier import Classifier
@@ -151,7 +151,8 @@ def _explanation(model: Classifier, given: _Reading, best: _Reading) -> str:
     if best.classes != given.classes:
         changes.append("its classes in another order")
         remedies.append(
-            f"Try --model-labels {_as_typed(best.classes)}. If the rows' labels are numbers, check "
+            f"Try {_with_values('--model-labels', best.classes)}. "
+            "If the rows' labels are numbers, check "
             "the order of --labels first."
         )
     return (
@@ -180,10 +181,6 @@ def _check_merged_label(model: Classifier, sample: Pairs, logits: Tensor) -> Non
     message = (
         f"{model.name} answers {len(outside):,} of {len(sample):,} sample rows with a class that "
         f"no row has, such as {lacking!r}, and those count as wrong. If {catch_all!r} here means "
-        f"anything but {kept!r}, give --labels {_as_typed([kept, f'non-{kept}'])}."
+        f"anything but {kept!r}, give {_with_values('--labels', [kept, f'non-{kept}'])}."
     )
     warn(printable(message))
-
-
-def _as_typed(names: Sequence[str]) -> str:
-    return " ".join(f'"{name}"' if " " in name else name for name in names)

@@ -110,7 +110,7 @@ class Run(BasicRun):
         self.exported_classes = tuple(options.model_labels or model.own_names)
         _check_classes(splits["train"])
         prepared = prepare(splits, classes, options)
-        _check_setup(model, prepared["dev"])
+        _check_setup(model, prepared["train"])  # dev may be too small to tell
         if "dev" not in splits:
             model.check_unseen(prepared["dev"])
         return prepared, classes
