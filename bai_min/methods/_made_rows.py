@@ -2,8 +2,16 @@
 
 No weighting can teach a model about Iraq if no row mentions it. So at each step we take a few
 training rows, write each in four versions (shortcuts/_interventions.py), and add a loss on those.
+For words:India,Iraq,Peru,Chad, one row and a model's two logits might give:
 
-Shapes: G rows that were chosen, V versions of each, K classes.
+    "filmed in India"   -2   2
+    "filmed in Iraq"     2  -2        The loss is the distance of these logits from their
+    "filmed in Peru"    -1   1        mean, which is (0, 0). No label is needed.
+    "filmed in Chad"     1  -1
+
+For `order`, the versions have labels (see shortcuts/_order.py), and the loss is the cross-entropy.
+
+Shapes: V versions of a row, K classes.
 """
 
 import random
@@ -25,6 +33,7 @@ _BLOCK = 100  # rows of similar length. A step takes its rows from one block, an
 
 def _pairing_loss(logits: Tensor) -> Tensor:
     """The versions of a row should get the same logits (V, K). This needs no label."""
+    # Squared for a small distance, so that it lets the real rows lead once the terms are alike.
     return F.smooth_l1_loss(logits, logits.mean(dim=0).expand_as(logits))
 
 

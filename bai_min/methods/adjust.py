@@ -1,13 +1,22 @@
-"""Eq. 2 for shortcuts that have a name: train on rows in which they say nothing of the label.
+"""Train a model that does not use a shortcut which the user has named.
 
-A shortcut s is removed in one of two ways.
+In the training data, a shortcut s such as "high overlap" goes with the label Y. The paper's Eq. 2
+asks what the text X would say if it did not. That is written do(X): the text is set from outside.
 
-    Weigh the rows.  A model that is fitted to the data learns P(Y | X, s), which is what the text
-                     says times what s says. Given log P(Y | s) for free, as an offset to its
-                     logits, it is left to learn the first alone. This is for overlap, length,
-                     group, text-a and text-b, and it needs some rows that contradict s.
-    Make the rows.   An intervention changes the text itself, so no such rows need exist. This is
-                     for word:, words: and order.
+    P(Y | do(X)) = Σ_s P(Y | X, s) P(s)      each s weighs as it does overall, whatever X is
+
+So we want to train as if s and Y were independent. There are two ways.
+
+1. Weigh the rows, for overlap, length, group, text-a and text-b.
+   Say that 90% of the rows with high overlap are duplicates. We add log 0.9 and log 0.1 to their
+   two logits in training, as an "offset". A model that outputs zeros now gives them 90%, so it
+   gains nothing from reading the overlap. Its gradient is 0.1 on each duplicate and 0.9 on each
+   exception: the exceptions weigh nine times as much. In predicting, the offset is left out.
+
+2. Make the rows, for word:, words: and order.
+   If no row is an exception, there is nothing to weigh. But we can set the text ourselves. For
+   word:bird, a coin decides which rows have the word, and then it says nothing of the label.
+   That is do(word). _made_rows.py goes further, and adds new rows to each step.
 
 Shapes: D training rows, K classes. docs/adjust.md has the figures and the limits.
 """
@@ -62,15 +71,20 @@ def _train_without(run: Run, names: list[str]) -> Model:
     pairs = _with_random_words(run, names)
     tokens = Tokens(pairs, run.tokenizer, options.max_length)
 
-    # 2. Eq. 2 for the shortcuts that we can only observe: their log P(Y | s) becomes an offset.
+    # 2. Estimate what the other shortcuts say about each row's label: log P(Y | s).
     bias = _log_propensity(run, observed, pairs)
-    # Drawing a row more often does part of that work. The offset is what s still says afterwards.
+
+    # 3. Choose the rows to train on. A short run should see the exceptions more often.
     visits = _visits(run, bias, crowding(observed, pairs), tokens.lengths)
     rows = draw(run, visits, run.steps * options.batch_size)
+
+    # 4. The offset is what s says about the label among the rows that were drawn, where the odds
+    # are P(y | s) · visits(y). If they were 9 : 1, and each exception is drawn three times, they
+    # are now 9 : 3. That takes the visits of both labels, although a row has only one of them.
     offset = bias + visits.log()
     loss = offset_loss(offset.to(run.device))
 
-    # 3. Add the rows that the data lacks: one context with several terms, or in several orders.
+    # 5. Add the rows that the data lacks: one context with several terms, or in several orders.
     for name in names:
         if name == "order" or name.startswith("words:"):
             intervention = _intervention(name, pairs, run.classes, _terms_in(run, name))
@@ -142,7 +156,7 @@ def _log_propensity(run: Run, names: list[str], pairs: Pairs) -> Tensor:
 
 
 def _visits(run: Run, bias: Tensor, crowded: Tensor, lengths: Tensor) -> Tensor:
-    """(D, K): how often to train on each row, for each label that it might have had.
+    """(D, K): visits[i, y] is how often we train on a row like row i, if its label is y.
 
     A short run cannot visit every row, so it should spend its steps where they teach most.
     """

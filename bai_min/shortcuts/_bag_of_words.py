@@ -58,7 +58,10 @@ class _Bags:
 
 
 def _bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tensor:
-    """(D, K): what each text adds to the log of the prior (K,), given the labels (D, K)."""
+    """(D, K): what each text adds to the log of the prior (K,).
+
+    `one_hot` (D, K) holds the labels. A row of zeros there gets a vote, but is not learnt from.
+    """
     bags = _Bags(texts)
     if bags.num_items == 0:
         return torch.zeros_like(one_hot)

@@ -1,8 +1,10 @@
 """Shortcuts that have a name, and what each of them says about the label: P(Y | s).
 
-    overlap  length  group       a few strata, such as "between 60% and 80% of the words repeat"
+    overlap  length  group       which of a few strata the row is in
     text-a  text-b               whatever the words of one text of a pair say
     word:W  word-a:W  word-b:W   a word or two adjacent ones, in a single text or in one of a pair
+
+A stratum is the rows that share one value of a shortcut, such as an overlap of 60% to 80%.
 
 `words:A,B,C` and `order` are names too. The rows say little of those, so we change the text to
 learn about them: see _interventions.py.
@@ -66,7 +68,7 @@ def _check_name(name: str, pairs: Pairs) -> None:
     else:
         rows = "single texts"
         forms = ["length", "word:W", "words:A,B,C"]
-    if name.partition(":")[:2] not in [form.partition(":")[:2] for form in forms]:
+    if _prefix(name) not in [_prefix(form) for form in forms]:
         raise InputError(
             f"--shortcut cannot be {name!r} for {rows}. Expected {', '.join(forms)}, group or auto."
         )
@@ -74,16 +76,22 @@ def _check_name(name: str, pairs: Pairs) -> None:
         _check_word(name)
 
 
+def _prefix(name: str) -> str:
+    """A name without its argument: "word:" for "word:bird", and "overlap" for "overlap"."""
+    kind, colon, _ = name.partition(":")
+    return kind + colon
+
+
 def _check_word(name: str) -> None:
     """Refuse a word that would be taken for another, as "C++" would for "c"."""
     kind, _, given = name.partition(":")
-    pieces = cut_at_words(given.strip())
-    if len(pieces) == 1:
+    gaps = cut_at_words(given.strip())[::2]  # around the words: "", "'" and "!" in "don't!"
+    if len(gaps) == 1:
         raise InputError(f"--shortcut {name} names no word. Give letters, digits or an emoji.")
-    has_sign_at_an_end = bool(pieces[0] or pieces[-1])
-    has_sign_inside = any(
-        gap.strip(" '’-.") for gap in pieces[2:-1:2]
-    )  # "don't" is as good as meant
+    first_gap, *inner_gaps, last_gap = gaps
+    has_sign_at_an_end = bool(first_gap or last_gap)
+    # "don't" and "well-made" are let through: they mean two adjacent words, and match as expected.
+    has_sign_inside = any(gap.strip(" '’-.") for gap in inner_gaps)
     if has_sign_at_an_end or has_sign_inside:
         word = " ".join(words(given))
         raise InputError(
@@ -96,7 +104,10 @@ def _check_word(name: str) -> None:
 
 
 def strata(name: str, pairs: Pairs, train: Pairs | None = None) -> Tensor:
-    """Each row's stratum (D,), for any name but a text's. They are numbered as for `train`."""
+    """(D,): the number of each row's stratum. text-a and text-b have no strata.
+
+    Give the `train` rows if `pairs` are others, so that a number means the same in both.
+    """
     train = train or pairs
     column_and_word = word_of(name)
     if column_and_word:  # 1 where the row has it
