@@ -97,8 +97,9 @@ def test_the_five_files_copied_out_give_the_logits_of_fit(copied, splits, tiny_b
 
 
 @pytest.mark.pretrained
-def test_the_readmes_ten_lines(copied):
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"))
+def test_the_manuals_example_of_the_five_files(copied):
+    page = (ROOT / "docs/equations.md").read_text("utf-8")
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page)
     assert ast.literal_eval(copied(code))["accuracy"] == 1
 
 
