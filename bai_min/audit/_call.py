@@ -230,7 +230,9 @@ def _test_model(subject: _Subject, findings: list[Finding], rows: int) -> None:
         return answers(subject.logits(pairs), subject.classes, ())
 
     prober = _Prober(answer, findings, subject.train, subject.dev, subject.classes, rows)
-    progress = Progress("testing the model", len(findings))
+    if findings:
+        note(f"Testing the model on {_wording._counted(len(findings), 'finding')}.")
+    progress = Progress("findings tested", len(findings))
     for done, finding in enumerate(findings, start=1):
         name = finding.figures["name"]
         if name == "order" or name.startswith("words:"):

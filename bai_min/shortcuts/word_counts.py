@@ -126,7 +126,10 @@ def find_words(pairs: Pairs, labels: np.ndarray, top: int) -> list[Word]:
 
 
 def _test_word(name: str, rows: np.ndarray, pairs: Pairs, labels: np.ndarray) -> Word:
-    """One word that is in these rows, with the label that it goes with most surely."""
+    """One word that is in these rows, with the label that it goes with most surely.
+
+    The audit calls this for a word that the user names, and that `find_words` may not have found.
+    """
     of_label = np.bincount(labels)
     hits = np.bincount(labels[rows], minlength=len(of_label))
     z = np.where(hits > 0, z_score(hits, len(rows), of_label, len(labels)), -np.inf)
@@ -192,28 +195,28 @@ def _occurrences(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which word is in which row, as two arrays that are sorted by the word: its code, and the row.
 
-    A single word's code is its id. That of two adjacent words is first · vocabulary_size + second.
+    A single word's code is its id. That of two adjacent words is their two ids, as one number.
     """
     is_word = tokens != _NO_WORD
     starts_two_words = is_word[:-1] & is_word[1:]
-    two_word_codes = (tokens[:-1] * vocabulary_size + tokens[1:])[starts_two_words]
+    two_word_codes = _as_one_number(tokens[:-1], tokens[1:], vocabulary_size)[starts_two_words]
     codes = np.concatenate([tokens[is_word], two_word_codes])
     rows = np.concatenate([row_of_token[is_word], row_of_token[:-1][starts_two_words]])
 
-    cells = _cell_numbers(codes, rows, num_rows)
+    occurrences = _as_one_number(codes, rows, num_rows)
     del codes, two_word_codes, rows  # with millions of rows, these take gigabytes
-    cells.sort()
-    is_first = np.diff(cells, prepend=-1) > 0  # a word that is twice in a row counts once
-    cells = cells[is_first]
-    return cells // num_rows, (cells % num_rows).astype(np.int32)
+    occurrences.sort()  # by the word, and within a word by the row
+    is_first = np.diff(occurrences, prepend=-1) > 0  # a word that a row has twice counts once
+    occurrences = occurrences[is_first]
+    return occurrences // num_rows, (occurrences % num_rows).astype(np.int32)
 
 
-def _cell_numbers(row: np.ndarray, column: np.ndarray, width: int) -> np.ndarray:
-    """Number the cells of a table as one reads them, line by line. divmod by `width` undoes it.
+def _as_one_number(first: np.ndarray, second: np.ndarray, base: int) -> np.ndarray:
+    """Two numbers as the two digits of one: in base 100, (7, 42) becomes 742. divmod undoes it.
 
-    NumPy sorts and counts single numbers many times faster than pairs of them.
+    `second` must be below `base`. NumPy sorts and counts numbers far faster than pairs of them.
     """
-    return row * width + column
+    return first * base + second
 
 
 def _tables_that_reach(
@@ -223,9 +226,9 @@ def _tables_that_reach(
     of_label = np.bincount(labels)
     num_classes = len(of_label)
     word_of_entry = np.repeat(np.arange(len(index)), index.sizes)
-    cells = _cell_numbers(word_of_entry, labels[index.rows], num_classes)
-    cells, hits = np.unique(cells, return_counts=True)
-    word_id, label = np.divmod(cells, num_classes)
+    word_and_label = _as_one_number(word_of_entry, labels[index.rows], num_classes)
+    word_and_label, hits = np.unique(word_and_label, return_counts=True)
+    word_id, label = np.divmod(word_and_label, num_classes)
 
     tables = (hits, index.sizes[word_id], of_label[label], len(labels))
     z = z_score(*tables)
@@ -253,12 +256,14 @@ class _RepeatedTexts:
     def _agreement(self, labels: np.ndarray) -> float:
         """1 if rows with one text always have one label, and 0 if only as often as any two rows."""
         prior = np.bincount(labels) / len(labels)
-        cells = _cell_numbers(self.cluster, labels, len(prior))
-        _, cell_of_row, cell_sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        text_and_label = _as_one_number(self.cluster, labels, len(prior))
+        _, kind_of_row, kind_sizes = np.unique(
+            text_and_label, return_inverse=True, return_counts=True
+        )
 
         # For each row: how many other rows have its text, and how many of those its label too.
         others = self.sizes[self.cluster] - 1
-        others_that_agree = cell_sizes[cell_of_row] - 1
+        others_that_agree = kind_sizes[kind_of_row] - 1
         is_repeated = others > 0
         observed = others_that_agree[is_repeated] / others[is_repeated]
         by_chance = prior[labels[is_repeated]]
@@ -268,8 +273,13 @@ class _RepeatedTexts:
     def extra_variance(self, rows: np.ndarray) -> float:
         """agreement · (cluster size − 1), for a word that is in these rows.
 
-        The cluster size that matters is the word's own. It is 1 if the word is spread over the
-        clusters at random, and 10 if it fills clusters of ten rows and is in no others.
+        The cluster size that matters is how many of the word's rows come together. Take a rare
+        word in 30 rows, and add up the squares of its count in each cluster. If it is in 30
+        different clusters, that is 30 · 1² = 30. If it fills three clusters of ten, that is
+        3 · 10² = 300. Dividing by its 30 rows gives the cluster size: 1, or 10.
+
+        A common word meets itself in a cluster by chance, so we first take from each count what
+        chance would give.
         """
         if len(rows) == len(self.cluster):
             return 0
