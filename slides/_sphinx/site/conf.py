@@ -39,6 +39,7 @@ myst_enable_extensions = ["colon_fence", "dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"
 nb_render_markdown_format = "myst"
+smartquotes = False  # or "--task" would lose a hyphen
 suppress_warnings = ["myst.header"]  # the answers skip a level of headings
 
 html_title = project
@@ -49,4 +50,5 @@ html_css_files = ["site.css"]
 html_js_files = ["site.js"]
 html_copy_source = False
 html_show_copyright = False
+html_show_search_summary = False  # a page that is opened from the disk cannot read the others
 html_use_index = False
