@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from bai_min import Options, Pairs, fit, train
+from bai_min.data import Features
 from bai_min.experiments import _protocol
 from bai_min.experiments import command as experiments
-from bai_min.run import Run, _duration, watcher
+from bai_min.run import Run, _duration, passes, watcher
 
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 
@@ -120,3 +121,24 @@ still, moving = partial(mine, lr=0.0), partial(mine, lr=0.1)
         out = command(experiments.main, *flags)[1]
         assert "| sweep.still " in out and "| sweep.moving " in out
         assert len(list(tmp_path.glob("x/results/sweep.*"))) == results
+
+
+def test_quick_scores_have_the_answers_of_float32():
+    """Rows whose two logits are all but equal, and rows on which they are far apart."""
+    torch.manual_seed(0)
+    model = torch.nn.Linear(64, 2)
+    with torch.no_grad():
+        model.weight[1] = model.weight[0] + 1e-3 * torch.randn(64)
+        model.weight[:, 0] = torch.tensor([1.0, -1.0])
+        model.bias.zero_()
+    features = torch.randn(400, 64)
+    features[:300, 0] = 0
+    features[300:, 0] = 3
+    inputs = Features(features)
+
+    exact = passes.one_pass(model, inputs, 64, "exact")
+    in_half = passes.one_pass(model, inputs, 64, "half", half=torch.bfloat16)
+    quick = passes._quick_logits(model, inputs, 64, "quick", torch.bfloat16)
+    assert not torch.equal(in_half.argmax(dim=1), exact.argmax(dim=1))
+    assert torch.equal(quick.argmax(dim=1), exact.argmax(dim=1))
+    assert torch.equal(quick[300:], in_half[300:])

@@ -195,8 +195,10 @@ def _findings(
             continue
         if name.startswith("words:"):
             finding = _count_terms(name, _terms(subject, name, name in names), train)
+        elif name in by_name:
+            finding = by_name.pop(name)
         else:
-            finding = by_name.pop(name, None) or _measure(name, train, dev, classes)
+            finding = _measure(name, train, dev, classes)
         finding.figures["named"] = name in names
         finding.figures["removed"] = name in removed
         too_weak.pop(name, None)

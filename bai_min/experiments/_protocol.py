@@ -29,7 +29,8 @@ _Curve = tuple[list[float], list[float]]  # accuracies in percent: on dev, and o
 
 
 def _protocol_rows(options: Options) -> Rows:
-    authors = _released(options.task, options.model) | {"tries": 1, "select": "ood"}
+    authors = _released(options.task, options.model)
+    authors.update(tries=1, select="ood")
     # One environment and no penalty is plain training. It goes through the same rounds as the
     # authors' BAI, so it has as many steps and as many looks at the challenge set.
     control = authors | {
@@ -80,7 +81,7 @@ def _trade_off(
         _AUTHORS: (plots.PALETTE[2], "^"),
         _CONTROL: ("#777777", "D"),
     }
-    points = []
+    points: list[tuple[float, float]] = []
     for row, runs in results.items():
         colour, marker = styles.get(row, ("black", "X"))
         for i, run in enumerate(runs):

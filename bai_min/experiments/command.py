@@ -293,7 +293,8 @@ def _seeded(given: dict[str, Any], seed: int) -> Options:
     Results are stored under an edition, which rises when a release changes any method. We ask for
     the edition in which this method last changed, so that older results for it are still found.
     """
-    options = {"edition": edition_of(Options(**given))} | given | {"seed": seed}
+    options: dict[str, Any] = {"edition": edition_of(Options(**given))}
+    options.update(given, seed=seed)
     return Options(**options)
 
 

@@ -171,6 +171,12 @@ class Run(BasicRun):
         return max(2 * self.options.batch_size // self.options.accumulate, 1)
 
     @property
+    def _scoring_half(self) -> torch.dtype | None:
+        """The half precision in which a short run scores. Scoring would be most of its time."""
+        is_short = self.options.repair or self.options.preset == "laptop"
+        return self.half if is_short else None
+
+    @property
     def naive_rows(self) -> float:
         """A naive run's work in training rows, for estimates of time. A scored row counts half."""
         scored_rows = sum(len(pairs) for name, pairs in self.splits.items() if name != "train")

@@ -26,6 +26,7 @@ from .precision import autocast
 
 _CHUNK = 4096  # rows
 _BLOCK = 16 * _CHUNK
+_CLOSE_CALL = 0.3  # a gap between two logits that half precision might reverse
 
 
 def one_pass(
@@ -56,6 +57,31 @@ def one_pass(
     table = store.table(len(rows), first_block.shape[1], chain([first_block], blocks))
     progress.update(len(rows))
     return table
+
+
+def _quick_logits(
+    model: nn.Module,
+    inputs: Tokens,
+    batch_size: int,
+    title: str,
+    half: torch.dtype,
+    store: Store | None = None,
+    name: str = "",
+) -> Tensor:
+    """Logits (rows, K) at the speed of half precision, with the answers of float32.
+
+    Half precision moves a logit by a few hundredths. That can change an answer only where the two
+    largest logits are close, so we compute those few rows again in float32.
+    """
+    logits = one_pass(model, inputs, batch_size, title, half=half, store=store, name=name)
+    largest, second = logits.topk(2, dim=1).values.T
+    is_clear = largest - second > _CLOSE_CALL  # false too where float16 gave NaN
+    close_calls = (~is_clear).nonzero()[:, 0]
+    if len(close_calls) > 0:
+        logits = logits.clone()  # the store may hold the first
+        title = f"{title}, close calls"
+        logits[close_calls] = one_pass(model, inputs, batch_size, title, rows=close_calls)
+    return logits
 
 
 @dataclass

@@ -149,7 +149,8 @@ def _hold_out(pairs: Pairs, seed: int, copies_together: bool) -> tuple[Pairs, Pa
         if len(dev) < wanted and len(bundle) <= wanted:
             dev.update(bundle)
     if not dev:  # every text has more copies than dev should have rows
-        dev.update(min(bundles, key=len))
+        smallest = min(bundles, key=len)
+        dev.update(smallest)
 
     note(f"No --dev: holding out {len(dev):,} of the {len(pairs):,} training rows.")
     train = [row for row in range(len(pairs)) if row not in dev]

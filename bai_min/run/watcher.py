@@ -13,7 +13,7 @@ from ..data import Features, InputError, Tokens
 from ..evaluate import predict, score
 from ..irm import Model
 from ..output.messages import Progress, duration, note
-from .passes import one_pass
+from .passes import _quick_logits, one_pass
 
 if TYPE_CHECKING:
     from .full import Run
@@ -178,7 +178,11 @@ class Watcher:
         split = self.select_on
         assert split
         title = f"{self.name}: {split}"
-        logits = one_pass(self.model, self.inputs[split], run.scoring_batch, title)
+        inputs = self.inputs[split]
+        if isinstance(inputs, Tokens) and run._scoring_half:
+            logits = _quick_logits(self.model, inputs, run.scoring_batch, title, run._scoring_half)
+        else:
+            logits = one_pass(self.model, inputs, run.scoring_batch, title)
         measure = "worst_group" if run.options.select == "worst-group" else "accuracy"
         accuracy = score(logits, run.classes, run.splits[split])[measure]
         if all(accuracy > look["accuracy"] for look in self.state["looks"]):
@@ -206,10 +210,20 @@ class Watcher:
         note(f"{self.name}: {duration(seconds)}{scores}")
 
     def _logits(self, split: str) -> Tensor:
+        run = self.run
         inputs = self.inputs[split]
-        if isinstance(inputs, Tokens):  # by way of the features, which a later round may need
-            inputs = Features(self.run.outputs(self.name, self.model.encoder, split, inputs))
-        return predict(self.model.heads, inputs, batch_size=4096)
+        if not isinstance(inputs, Tokens):  # the frozen features of a coarse round
+            return predict(self.model.heads, inputs, batch_size=4096)
+
+        # A coarse round may follow a stage with environments, and needs its features in float32.
+        half = run._scoring_half
+        if half and self.membership is None:
+            title = f"{self.name}: logits of {split}"
+            name = f"{self.name}.quick.{list(run.splits).index(split)}"
+            batch_size = run.scoring_batch
+            return _quick_logits(self.model, inputs, batch_size, title, half, run.store, name)
+        features = Features(run.outputs(self.name, self.model.encoder, split, inputs))
+        return predict(self.model.heads, features, batch_size=4096)
 
 
 Stage = Watcher  # its name in the first release
