@@ -1,8 +1,8 @@
 """BAI, Bottom-up Automatic Intervention: train a text classifier that avoids shortcuts.
 
 A shortcut is a feature that predicts the label in the training rows and fails elsewhere. BAI splits
-those rows into environments, subsets in which the shortcut behaves differently, and then trains a
-model that does well in all of them.
+those rows into subsets, called environments, so that the shortcut holds in some and fails in
+others. It then trains a model that does well in all of them.
 
 The method is in data.py, stratify.py, irm.py, train.py and evaluate.py. Start with train.py.
 To use it on your own data, start with `fit`, `compare` and `bai_min.audit.audit`.
@@ -39,10 +39,11 @@ __path__.append(os.path.join(os.path.dirname(__file__), "_old"))
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that `python -m bai_min.train` does not find itself imported already.
+    # We import on first use. Otherwise `python -m bai_min.train` would load train.py twice.
     if name in _MODULE_OF:
         return getattr(import_module(_MODULE_OF[name], __name__), name)
-    if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
+    is_public = name.isidentifier() and not name.startswith("_")
+    if is_public and find_spec(f"{__name__}.{name}"):  # a submodule, such as bai_min.audit
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -127,3 +127,8 @@ def test_a_remedy_with_several_values_is_valid_python():
     with pytest.raises(InputError) as refusal:
         fit(rows, **QUICK)
     assert "labels=['-1', '0', '1'] to keep it" in str(refusal.value)
+
+
+def test_numpy_numbers_are_taken_as_options():
+    options = Options(epochs=np.int64(2), lr=np.float32(0.5))
+    assert (options.epochs, options.lr) == (2, 0.5) and type(options.epochs) is int

@@ -236,3 +236,30 @@ def test_no_output_replaces_an_input_or_another_output(good, command, tmp_path):
     ]:
         assert command(evaluate_command, *flags)[0] == 2, flags
         assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("labelled", [0, 4])
+def test_rows_without_a_label_get_a_saved_prediction_too(good, command, labelled):
+    rows = [row | {"label": row["label"] if i < labelled else ""} for i, row in enumerate(TEST[:9])]
+    flags = [
+        "--file",
+        write("new.csv", rows),
+        "--save-rows",
+        "a.csv",
+        "--save-predictions",
+        "b.csv",
+    ]
+    assert command(evaluate_command, good.folder, *flags)[0] == 0
+    with open("b.csv", encoding="utf-8", newline="") as file:
+        saved = [row["gold_label"] for row in csv.DictReader(file)]
+    assert saved == [row["label"] for row in TEST[:9]]
+
+
+def test_a_predicted_class_that_no_row_has_is_wrong_once_it_is_listed(command):
+    gold = [{"text": f"row {i}", "label": label} for i, label in enumerate(["a", "b", "a", "b"])]
+    predictions = [{"prediction": label} for label in ["a", "b", "a", "c"]]
+    flags = ["--file", write("gold.csv", gold), "--predictions", write("said.csv", predictions)]
+    status, _, err = command(evaluate_command, *flags)
+    assert status == 2 and "--labels" in err
+    status, out, _ = command(evaluate_command, *flags, "--labels", "a", "b", "c", "--json")
+    assert status == 0 and json.loads(out)["file"]["accuracy"] == 0.75

@@ -27,7 +27,6 @@ _STYLE = """
 .bai-audit img { max-width: 100% }
 .bai-audit .warning { border-left: 4px solid #d55e00; padding: .5em; background: #d55e0022 }
 .bai-audit details { border-top: 1px solid #8886; padding: .6em 0 }
-.bai-audit details > div { scroll-margin-top: 6em }
 .bai-audit summary { cursor: pointer; font-weight: bold }
 .bai-audit dl { display: grid; grid-template-columns: 6em 1fr; gap: .3em; float: none }
 .bai-audit dl dt { font-weight: bold; width: auto; float: none }
@@ -107,8 +106,10 @@ def _report(
         parts += [_tag("h2", "The findings, one by one"), _picture(shortcuts)]
     for number, (shortcut, rows) in enumerate(zip(shortcuts, examples, strict=True), start=1):
         summary = _tag("summary", *_heading(number, shortcut, audit))
-        content = _tag(f'div id="{ids[number - 1]}"', *_section(shortcut, rows, audit))
-        parts.append(_tag("details open" if unfolded else "details", summary, content))
+        details = f'details id="{ids[number - 1]}"'
+        if unfolded:
+            details += " open"
+        parts.append(_tag(details, summary, *_section(shortcut, rows, audit)))
     if not has_overview:
         parts += _advice(audit)
     # Without the last two classes, a notebook would typeset whatever lies between dollar signs.
@@ -143,7 +144,8 @@ def _overview(audit: dict[str, Any], ids: list[str]) -> list[_Html]:
     rows = []
     for number, shortcut in enumerate(audit["shortcuts"], start=1):
         headline, *name = _heading(number, shortcut, audit)
-        cells = [_tag("td", _tag(f'a href="#{ids[number - 1]}"', headline), *name)]
+        link = _tag(f'a href="#{ids[number - 1]}"', headline)
+        cells = [_tag("td", link, _which_label(shortcut), *name)]
         for column, text in zip(columns, _overview_cells(shortcut), strict=False):
             cells.append(_tag(f'td title="{column}"', text))
         rows.append(_tag("tr", *cells))
@@ -153,6 +155,13 @@ def _overview(audit: dict[str, Any], ids: list[str]) -> list[_Html]:
         "At 100% it would decide every row."
     )
     return [_tag("p", key), _table("overview", ["Finding", *columns], rows)]
+
+
+def _which_label(shortcut: dict[str, Any]) -> str:
+    """The label that a finding's figures are about, unless its headline names it."""
+    if shortcut["label"] is None or (":" in shortcut["name"] and shortcut.get("found", True)):
+        return ""
+    return f" (figures for {_wording._quoted(shortcut['label'])})"
 
 
 def _overview_cells(shortcut: dict[str, Any]) -> list[str]:

@@ -140,16 +140,17 @@ def _evaluate_model(args: Namespace, settings: _Settings) -> None:
     splits = _splits(args, settings, model)
     if args.save_rows:
         header = _rows_header(_only(splits), classes, group)
-        _check_replaceable(Path(args.save_rows).expanduser(), header, "prediction")
+        _check_replaceable(Path(args.save_rows).expanduser(), header, answer_column="prediction")
 
     logits = _score(model, splits, settings)
     if args.save_rows:
         _write_rows(Path(args.save_rows).expanduser(), _only(splits), _only(logits), classes, group)
+    if args.save_predictions:
+        _save_predictions(args.save_predictions, _only(splits), _only(logits), classes)
+    if args.save_rows:  # only then may rows lack a label
         splits, logits = _labelled(splits, logits)
         if not splits:
             return
-    if args.save_predictions:
-        _save_predictions(args.save_predictions, _only(splits), _only(logits), classes)
 
     if rival:
         comparison = _judge(model, rival, splits, logits, settings)
@@ -163,7 +164,8 @@ def _evaluate_model(args: Namespace, settings: _Settings) -> None:
 def _evaluate_predictions(args: Namespace, settings: _Settings) -> None:
     options = settings.options
     _check_output_names(args, [])
-    all_rows = replace(settings, options=replace(options, max_eval=None))  # sampled once matched
+    # Predictions are matched to all the rows first, and --max-eval takes its sample afterwards.
+    all_rows = replace(settings, options=replace(options, max_eval=None))
     splits = _splits(args, all_rows, None)
     (name,) = splits
     pairs, logits, classes = _predicted(args.predictions, splits[name], options)
@@ -205,22 +207,27 @@ def _predicted(path: str, pairs: Pairs, options: Options) -> tuple[Pairs, Tensor
     """The rows that a predictions file covers, its answers as one-hot logits, and the classes."""
     pairs, answers = read_predictions(path, pairs, TASKS.get(options.task or ""), options)
     classes = [*pairs.labels, *task_classes(options)]
-    if "non-entailment" in classes:  # then the answers may still be those of a three-class model
+    # The test set HANS has two classes, entailment and non-entailment. It also accepts the answers
+    # of a three-class model, whose neutral and contradiction both count as non-entailment.
+    if "non-entailment" in classes:
         classes += TASKS["mnli"].labels
     classes = list(dict.fromkeys(classes))
+    classes += [name for name in options.labels if not match_label(name, classes)]
 
     class_of = {}
     for answer in sorted(set(answers)):
         matched = match_label(answer, classes)
         if not matched:
-            raise InputError(f"{path}: unknown label {answer!r}. Expected {', '.join(classes)}.")
+            raise InputError(
+                f"{path}: unknown label {answer!r}. Expected {', '.join(classes)}. If it is a "
+                "class that no row has, list all the classes with --labels."
+            )
         class_of[answer] = matched
     if "non-entailment" in pairs.labels:
-        # Like the official scorer of the test set HANS, count neutral and contradiction as that.
         classes = _HANS_LABELS
         class_of = {k: v if v in classes else "non-entailment" for k, v in class_of.items()}
 
-    # As a column, the answers stay with their rows in a sample.
+    # Store the answers in `pairs`, so that sampling keeps them with their rows.
     pairs = replace(pairs, extra=pairs.extra | {"answer": [class_of[x] for x in answers]})
     pairs = sample(pairs, options.max_eval, options.seed)
     predictions = torch.tensor([classes.index(name) for name in pairs.extra["answer"]])
@@ -228,7 +235,7 @@ def _predicted(path: str, pairs: Pairs, options: Options) -> tuple[Pairs, Tensor
 
 
 def _check_output_names(args: Namespace, models: list[Classifier]) -> None:
-    """The inputs are the files on the command line, and those that the runs were made from."""
+    """Refuse to overwrite an input: a file on the command line, or one that a run was made from."""
     inputs = [args.file, args.predictions]
     for model in models:
         config = model.metrics.get("config", {})
@@ -238,7 +245,7 @@ def _check_output_names(args: Namespace, models: list[Classifier]) -> None:
     )
     if args.save_predictions:
         path = Path(args.save_predictions).expanduser()
-        _check_replaceable(path, ["pairID", "gold_label"], "gold_label")
+        _check_replaceable(path, ["pairID", "gold_label"], answer_column="gold_label")
 
 
 def _save_predictions(path: str, pairs: Pairs, logits: Tensor, classes: list[str]) -> None:

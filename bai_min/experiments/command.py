@@ -1,7 +1,8 @@
 """The paper's tables and figures, each as one command: `python -m bai_min.experiments NAME`.
 
-A "row" in this file is a row of a table: one way to train, which is run once for each seed. Its
-options are those that the user has `given`, with the row's own on top.
+A "row" in this file's code is a row of a table of results, not of the data. It is one way to train,
+which is run once for each seed. Its options are those that the user has `given`, with the row's own
+on top. The row "ceiling" trains on data without the shortcut, so no method should beat it.
 """
 
 from argparse import Namespace
@@ -31,7 +32,7 @@ from .natural import Rows, scenarios
 from .sharing import Runner
 
 _EXPERIMENTS = {
-    "paper": "the paper's main result, with and without its choice of checkpoint",
+    "paper": "the main result, with the checkpoint chosen on the test set and without",
     "table1": "BAI against every other method",
     "table2": "BAI with one of its parts taken away",
     "table3": "ways to split the training rows into environments",
@@ -97,10 +98,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     with on_device(device), claim(folder, "experiments.json", {}):
         if processes() > 1:
             parser.error("experiments run in one process: give each GPU its own --task and --out")
+        settings = []  # all of them first, so that a mistake is refused before hours of work
         for name in args.names:
-            make = _describe if name in ("figure1", "figure5") else _compare
-            for setting in _settings(name, given, args.only):
-                print(make(setting, args, folder), end="\n\n", flush=True)
+            settings += _settings(name, given, args.only)
+        for setting in settings:
+            make = _describe if setting.name in ("figure1", "figure5") else _compare
+            print(make(setting, args, folder), end="\n\n", flush=True)
 
 
 def _parser() -> Parser:
@@ -256,7 +259,8 @@ def _added_rows(args: Namespace) -> Rows:
     rows: Rows = {method: {"method": method} for method in args.methods}
     for option, method in _OF_ONE_METHOD.items():
         if hasattr(args, option):
-            # If its method is not there, the first row gets it, and is refused with the remedy.
+            # Given --shortcut without --method adjust, we put it on the first added row.
+            # `check_method` then refuses that row, and says why.
             row = method if method in rows else args.methods[0]
             rows[row][option] = getattr(args, option)
     return rows
@@ -269,7 +273,8 @@ def _run_all(setting: _Setting, rows: Rows, seeds: list[int], runner: Runner, ru
 
     with quiet():
         naive_seconds = runner.naive_seconds(plan[0][1])
-    # `passes` is a method's cost in naive runs. That includes a naive model, which the rows share.
+    # `passes` is a method's cost in naive runs. We subtract the naive model, which the rows share,
+    # but count every row as at least one run.
     cost = sum(max(passes(options.method) - 1, 1) for _, options in plan)
     note(f"{setting.title}: {'; '.join(rows)}; seeds {', '.join(map(str, seeds))}.")
     total = duration(cost * naive_seconds)

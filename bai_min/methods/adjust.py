@@ -1,22 +1,24 @@
 """Train a model that does not use a shortcut which the user has named.
 
-In the training data, a shortcut s such as "high overlap" goes with the label Y. The paper's Eq. 2
-asks what the text X would say if it did not. That is written do(X): the text is set from outside.
+Say that the task is to tell whether two questions are duplicates. In the training data, a shortcut
+s such as "they share most of their words" (high overlap) goes with the label Y. We want to train as
+if s and Y were independent. There are two ways.
 
-    P(Y | do(X)) = Σ_s P(Y | X, s) P(s)      each s weighs as it does overall, whatever X is
-
-So we want to train as if s and Y were independent. There are two ways.
-
-1. Weigh the rows, for overlap, length, group, text-a and text-b.
+A. Weigh the rows, for overlap, length, group, text-a and text-b.
    Say that 90% of the rows with high overlap are duplicates. We add log 0.9 and log 0.1 to their
    two logits in training, as an "offset". A model that outputs zeros now gives them 90%, so it
    gains nothing from reading the overlap. Its gradient is 0.1 on each duplicate and 0.9 on each
    exception: the exceptions weigh nine times as much. In predicting, the offset is left out.
 
-2. Make the rows, for word:, words: and order.
+B. Make the rows, for word:, words: and order. These are the "interventions".
    If no row is an exception, there is nothing to weigh. But we can set the text ourselves. For
    word:bird, a coin decides which rows have the word, and then it says nothing of the label.
-   That is do(word). _made_rows.py goes further, and adds new rows to each step.
+   Setting a thing from outside is written do(word). _made_rows.py goes further, and adds new rows
+   to each step.
+
+Both aim at the paper's Eq. 2, in which each s counts as it does overall, whatever the text X is:
+
+    P(Y | do(X)) = Σ_s P(Y | X, s) P(s)
 
 Shapes: D training rows, K classes. docs/adjust.md has the figures and the limits.
 """
@@ -65,22 +67,22 @@ def adjust(run: Run) -> Model:
 
 def _train_without(run: Run, names: list[str]) -> Model:
     options = run.options
-    observed = [name for name in names if not _is_intervention(name)]
+    to_weigh = [name for name in names if not _is_intervention(name)]
 
     # 1. Set each word and each term at random, so that it says nothing of the label.
     pairs = _with_random_words(run, names)
     tokens = Tokens(pairs, run.tokenizer, options.max_length)
 
     # 2. Estimate what the other shortcuts say about each row's label: log P(Y | s).
-    bias = _log_propensity(run, observed, pairs)
+    bias = _log_propensity(run, to_weigh, pairs)
 
     # 3. Choose the rows to train on. A short run should see the exceptions more often.
-    visits = _visits(run, bias, crowding(observed, pairs), tokens.lengths)
+    visits = _visits(run, bias, crowding(to_weigh, pairs), tokens.lengths)
     rows = draw(run, visits, run.steps * options.batch_size)
 
     # 4. The offset is what s says about the label among the rows that were drawn, where the odds
     # are P(y | s) · visits(y). If they were 9 : 1, and each exception is drawn three times, they
-    # are now 9 : 3. That takes the visits of both labels, although a row has only one of them.
+    # are now 9 : 3. That is why `visits` has a column for every label, and not just the row's own.
     offset = bias + visits.log()
     loss = offset_loss(offset.to(run.device))
 

@@ -27,7 +27,7 @@ _PAIRS = [
     *[(stem + "a", stem + "b") for stem in ("sentence", "text")],
     ("1string", "2string"),  # MRPC's, whose label is its "quality"
 ]
-_LAST_PAIRS = [("context", "hypothesis")]  # ANLI's. Beside another pair, a context is no text.
+_FALLBACK_PAIRS = [("context", "hypothesis")]  # ANLI's, tried only if no pair above is present
 _SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content", "document"]
 _TEXTS = {*chain(*_PAIRS), *_SINGLES}
 _SURE_LABELS = ["label", "goldlabel", "labels", "isduplicate"]
@@ -82,7 +82,7 @@ def refuse(
 ) -> InputError:
     """The error for a problem with the columns. The default `hint` is about a missing header."""
     usual_names = {column_key(name) for name in header} & {*_TEXTS, *_LABELS}
-    if hint is None and len(usual_names) < 2:
+    if hint is None and len(usual_names) < 2:  # then the first line may be data
         hint = (
             "If that is a row and not a header, give only --header NAME NAME ...: a name for each "
             "column in order, with text (or text_a and text_b) and label among them."
@@ -155,7 +155,7 @@ def _text_columns(
     if first:
         found = [first]
     elif pairs and options.text_a:
-        # One set of options covers all the files, so --text-a may name a column of another.
+        # The options ask for single texts, but --text-a names a column of another of the files.
         raise _Unclear(
             f"which of its two texts is to be the single one? Call it {options.text_a!r}"
         )
@@ -178,11 +178,12 @@ def _text_columns(
 
 def _pair_columns(free: set[str], first: str | None, second: str | None) -> list[tuple[str, str]]:
     """The candidate pairs among the `free` columns. Options may have named `first` or `second`."""
-    for usual in (_PAIRS, _LAST_PAIRS):
+    for usual in (_PAIRS, _FALLBACK_PAIRS):
         present = [(a, b) for a, b in usual if a in free and b in free]
         pairs = [(a, b) for a, b in present if first in (None, a) and second in (None, b)]
         if pairs and pairs[0][0] == "claim":
             # FEVER Symmetric repeats its claim and evidence, swapped, as sentence1 and sentence2.
+            # We ignore those two.
             return [(a, b) for a, b in pairs if a != "sentence1"]
         if pairs:
             return pairs

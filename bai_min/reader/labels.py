@@ -26,6 +26,8 @@ Meaning = dict[str, str | None]  # a spelling -> its class, or None for no label
 _UNLABELLED = {"", "-", "-1"}  # MNLI writes "-", and the Hugging Face Hub -1
 _MISSING = {"nan", "na", "n/a", "#n/a", "<na>", "null", "?", ".", "\\n", "[]"}  # from R, pandas...
 
+# The built-in task MNLI, and data sets like it (HANS, ANLI, RTE), ask whether one text entails
+# another. That is called natural language inference, or NLI.
 _HANS = ("entailment", "non-entailment")
 _INITIALS = {"e": "entailment", "n": "neutral", "c": "contradiction"}  # ANLI's
 
@@ -65,7 +67,9 @@ def classes_of(names: Iterable[str], labels: Sequence[str] = ()) -> tuple[str, .
     found = set(names) - {""}
     if labels and found <= set(labels):
         return tuple(labels)
-    return tuple(sorted(found, key=lambda name: (name.zfill(9), name)))  # 2 comes before 10
+    # Padding with zeros puts 2 before 10, and a short word before a long one. Stored runs have
+    # their classes in this order, so it must not change.
+    return tuple(sorted(found, key=lambda name: (name.zfill(9), name)))
 
 
 def name_labels(
@@ -85,11 +89,11 @@ def name_labels(
 
     classes = _given_classes(files, task, labels, known)
     meanings: list[Meaning] = []
-    orders = []
+    sources = []
     for file in files:
         _check_are_classes(file, classes)
-        order, numbered = numbering(file, classes, task, labels, files)
-        orders.append(order)
+        source, numbered = numbering(file, classes, task, labels, files)
+        sources.append(source)
         blanks = _blanks(file, classes, labels, task)
         if classes:
             meanings.append(_match_to_classes(file, numbered, blanks, classes))
@@ -97,13 +101,13 @@ def name_labels(
             meanings.append(_find_classes(file, numbered, blanks))
             classes = classes_of(name for name in meanings[0].values() if name)
 
-    # `orders` says for each file who named its numbers: the "file", the "option" or the "task".
-    option_named_numbers = "option" in orders
+    # `sources` says for each file who named its numbers: the "file", the "option" or the "task".
+    option_named_numbers = "option" in sources
     all_are_classes = all(match_label(name, classes) for name in labels)
-    option_listed_classes = all_are_classes and "task" not in orders
+    option_listed_classes = all_are_classes and "task" not in sources
     if strict and labels and not option_named_numbers and not option_listed_classes:
         raise InputError(
-            f"{flag} fits no file. It names the labels 0, 1... as the classes {listed(classes)}."
+            f"{flag} fits no file. It must name the labels 0, 1... Expected {listed(classes)}."
         )
     return meanings
 
@@ -116,7 +120,8 @@ def _given_classes(
         return known
     if task:
         return task.labels
-    # With words in the training file and numbers in a test file, --labels may be for the latter.
+    # The training file may say good and bad, while a test file says 0 and 1. If --labels does not
+    # hold the training file's words, it is only there to name the test file's numbers.
     first, *others = files
     if not _class_numbers(first) and any(_class_numbers(file) for file in others):
         words = first.used - _UNLABELLED - _MISSING
@@ -195,10 +200,11 @@ def numbering(
     labels: Sequence[str],
     files: Sequence[Spellings] = (),
 ) -> tuple[str, dict[str, str]]:
-    """Whose order a file's integers follow, and each one's name, as ("task", {"0": "neutral"...}).
+    """Who names a file's integers, and each one's name, as in ("task", {"0": "neutral", ...}).
 
-    The first order that fits is taken: the file's own, that of the option --labels, or the
-    task's. If none fits, the order is "". `files` are all that are read together.
+    The first source of names that fits is taken: the file itself, the option --labels, or the
+    task. If none fits, the source is "", and the names are those that were expected. `files` are
+    all that are read together.
 
         the file has   --labels    the result
         0 and 1        bad good    ("option", {"0": "bad", "1": "good"})
@@ -213,17 +219,17 @@ def numbering(
         labels = ()
     # A small file may lack both ends of the range. Then the other files show where it starts.
     start = _first_number(labels, [file, *files])  # None if no file does
-    orders = {
+    names_by_source = {
         "file": _count(_own_names(file, classes, labels), 0),
         "option": _count(labels, start or 0),
         "task": _count(task.labels if task and task.numbered else (), 0),
     }
-    for order, numbered in orders.items():
+    for source, numbered in names_by_source.items():
         if not numbers <= numbered.keys():
             continue
         if classes and not all(_class_of(numbered[number], classes) for number in numbers):
             continue
-        if order == "option" and start is None:
+        if source == "option" and start is None:
             warn(f"{file.path} has no label 0, but --labels was counted from 0.")
         elif _is_nli(classes) and len(numbered) == 3 and numbers == {"0", "1"}:
             remedy = _with_values("--labels", ["entailment", "non-entailment"])
@@ -231,8 +237,8 @@ def numbering(
                 f"{file.path} has no label 2, and its 1 is read as {numbered['1']!r}. If it "
                 f"has two classes, as HANS and RTE do, give {remedy}."
             )
-        return order, numbered
-    return "", orders["option"] or orders["task"]  # so that the refusal names what does not fit
+        return source, numbered
+    return "", names_by_source["option"] or names_by_source["task"]
 
 
 def _class_numbers(file: Spellings) -> set[str]:
@@ -333,7 +339,7 @@ def _minus_one_is_unclear(
     others = file.used - blanks
     if "-1" not in file.used or others not in ({"0"}, {"1"}, {"0", "1"}):
         return False
-    if labels:  # unclear if they have a name to spare for -1
+    if labels:  # with as many names as numbers, one name may be meant for -1
         return len(labels) == len(file.numbers) and not _all_integers(labels)
     if classes:  # beside the classes 0 and 1, a file of -1 and 1 may use -1 for 0
         return "0" not in file.used

@@ -9,7 +9,7 @@ from ._evidence import _Evidence, _Measure
 class _Advice(Enum):
     NONE = auto()  # there are too few rows to judge by
     NEITHER = auto()  # no model beats a constant answer
-    USABLE = auto()  # the only model does
+    USABLE = auto()  # there is just one model, and it beats a constant answer
     NEW = auto()
     DEPENDS = auto()  # the new model gains in one place and loses in another
     OLD = auto()
@@ -34,7 +34,10 @@ class _Decision:
 
 
 def _decide(evidence: _Evidence) -> _Decision:
-    """Advise the new model only for a sure gain, or for a shortcut that is surely gone."""
+    """Advise the new model only for a sure gain, or for a shortcut that is surely gone.
+
+    `evidence.useful_on[model]` lists the splits on which a model beats a constant answer.
+    """
     findings = {measure.name: _finding(measure, evidence) for measure in evidence.measures}
     gone = [name for name in evidence.removed if _is_gone(name, evidence)]
     better = _Finding.GAIN in findings.values() or bool(gone)
@@ -77,10 +80,11 @@ def _finding(measure: _Measure, evidence: _Evidence) -> _Finding:
 
 
 def _is_gone(shortcut: str, evidence: _Evidence) -> bool:
-    """Whether the model surely relies on a shortcut less, by half or more, and came to no harm.
+    """Whether a shortcut's rate surely fell, to half or less, without harm to the model.
 
-    A rate is the share of rows on which the model takes the shortcut, with its interval. The
-    ranking is worse if, on rows that contain the removed words, it tells classes apart less well.
+    The rate is how often the shortcut decides: say, the share of answers that change when "India"
+    becomes "Iraq". The harm would be a "worse ranking": on the rows that name a country, the model
+    now tells the classes apart less well.
     """
     before = evidence.removed[shortcut]["before"]
     after = evidence.removed[shortcut]["after"]

@@ -9,6 +9,8 @@ from dataclasses import Field, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin
 
+import numpy as np
+
 from ..data import InputError
 from ..reader.options import FileOptions, option
 from ..train import Hyperparameters
@@ -22,8 +24,8 @@ REPAIR_STEPS = 100
 _AT_LEAST_ONE = (1, math.inf)
 _NOT_NEGATIVE = (0, math.inf)
 
-# These say where and how fast a run goes, not what it computes: they may change on resuming.
-# Files are recognised by their rows, not by their paths.
+# These may change when a run resumes. Most say only where and how fast it goes. For those that
+# name files, we compare the files' rows in place of their paths.
 _INCIDENTAL = (
     "out device precision accumulate checkpoint_every data_dir train dev ood partitions"
 ).split()
@@ -31,7 +33,7 @@ _INCIDENTAL = (
 
 @dataclass(kw_only=True)
 class Options(Hyperparameters, FileOptions):
-    """What to train, and how. An option that is left at None takes its value from the preset.
+    """What to train, and how. An option whose default is None takes that of the preset.
 
     Each line is `option(default, help, *choices)`. The glossary in notebooks/ explains the terms.
     """
@@ -60,11 +62,11 @@ class Options(Hyperparameters, FileOptions):
     lr: float = option(None, "the highest learning rate", within=(1e-12, 100))
     batch_size: int = option(32, "rows in a training step", within=_AT_LEAST_ONE)
     dropout: float = option(0.1, "every dropout rate of the model", within=(0, 0.99))
-    select: str = option(None, "which checkpoint to keep: the last, or the best on dev, on dev's worst --group, or on the first --ood file. The last of these peeks at the test, as the paper does", "last", "dev", "ood", "worst-group")
+    select: str = option(None, "which checkpoint to keep: the last, or the best on dev, on dev's worst --group, or on the first --ood file. ood peeks at the test, as the paper does", "last", "dev", "ood", "worst-group")
     seed: int = option(0, "seeds the samples, the weights and the batches", within=(0, 2**31))
 
-    shortcut: tuple[str, ...] = option(("auto",), "what the model must not rely on: overlap (the words that two texts share), length, text-a or text-b (one text alone), group (the --group column), word:W (one word; word-a:W or word-b:W for one text), words:A,B,C or words:FILE (terms that should be interchangeable), order (ignoring the order of words), or auto (those of the first four that predict the label)")
-    strength: float = option(1.0, "how much of the shortcut to remove; less of it costs less accuracy on dev", within=(0, 4))
+    shortcut: tuple[str, ...] = option(("auto",), "what the model must not rely on: overlap (the words that two texts share), length, text-a or text-b (one text alone), group (the --group column), word:W (one word; word-a:W or word-b:W for one text), words:A,B,C or words:FILE (terms that should be interchangeable), order (ignoring the order of words), or auto (those of overlap, length, text-a and text-b that predict the label)")
+    strength: float = option(1.0, "how much of the shortcut to remove: 0 is none, 1 is all, and more overshoots. Less of it costs less accuracy on dev", within=(0, 4))
 
     # BAI splits the rows into environments, and trains one last layer, or head, for each. Its
     # first round trains the whole model. The later, coarse rounds train only new heads.
@@ -180,6 +182,8 @@ def _checked(spec: Field[Any], value: Any) -> Any:
 def _checked_one(spec: Field[Any], value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, np.generic):  # as from a sweep over np.arange
+        value = value.item()
     value_type = _value_type(spec)
     accepted_types = (int, float) if value_type is float else value_type
     choices = spec.metadata["choices"]

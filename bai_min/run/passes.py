@@ -40,12 +40,16 @@ def one_pass(
     store: Store | None = None,
     name: str = "",
 ) -> Tensor:
-    """What `predict` gives. A `store` keeps the finished chunks under `name`."""
+    """The module's outputs (rows, width), in the order of `rows`.
+
+    It computes in the precision `half`, if that is given. A `store` keeps the finished chunks
+    under `name`.
+    """
     if store is None:
         store = Store()
     if rows is None:
         rows = torch.arange(len(inputs.lengths))
-    # A pass that the first release began has no blocks. It goes on so, to reuse its chunks.
+    # The first release cached its chunks without blocks. To reuse those, we take one big block.
     block_size = len(rows)
     if len(rows) > _BLOCK and not _in_old_cache(store, name, len(rows)):
         block_size = _BLOCK
@@ -75,10 +79,10 @@ def _quick_logits(
     """
     logits = one_pass(model, inputs, batch_size, title, half=half, store=store, name=name)
     largest, second = logits.topk(2, dim=1).values.T
-    is_clear = largest - second > _CLOSE_CALL  # false too where float16 gave NaN
+    is_clear = (largest - second > _CLOSE_CALL) & logits.isfinite().all(dim=1)
     close_calls = (~is_clear).nonzero()[:, 0]
     if len(close_calls) > 0:
-        logits = logits.clone()  # the store may hold the first
+        logits = logits.clone()  # so as not to change what the store holds
         title = f"{title}, close calls"
         logits[close_calls] = one_pass(model, inputs, batch_size, title, rows=close_calls)
     return logits
@@ -115,8 +119,8 @@ class _Pass:
         device = next(self.module.parameters()).device
         pieces = []
         for piece in rows.split(8 * self.batch_size):
-            # `share` is 0 if the piece has too few rows for this process. It then computes one
-            # row all the same, only to learn how wide the outputs are.
+            # `share` is a number, which is 0 if the piece has too few rows for this process. It
+            # then computes one row all the same, only to learn how wide the outputs are.
             mine, share = my_share(torch.arange(len(piece)))
             with autocast(device, self.half):
                 my_outputs = predict(self.module, self.inputs, piece[mine], self.batch_size)

@@ -170,7 +170,8 @@ def each(
 
 def said(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> list[str]:
     """The model's answer to each row."""
-    return answers(logits, classes, pairs.labels)
+    labels = [label for label in pairs.labels if label]  # some rows may have none
+    return answers(logits, classes, labels)
 
 
 def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) -> Result:

@@ -29,17 +29,21 @@ def verdict(
 ) -> dict[str, Any]:
     """Judge the last of the models: {"text", "warnings", "changes"}.
 
+    `models` holds each model's answers, as in {"naive": {"dev": [...]}, "bai": {"dev": [...]}}.
+
     Its rivals are the others: the one named `old`, and perhaps "moved threshold", which is the old
-    model shifted to answer each class as often as the last one does. If there are no others, the
-    rival is "majority", which always answers a split's commonest class.
+    model shifted to answer each class as often as the last one does. If that does as well, the new
+    model has only changed how often it gives each answer. If there are no others, the rival is
+    "majority", which always answers a split's commonest class.
 
     If `splits` has one called "train", copies of its rows count as no gain.
     """
     *_, new = models
     seen = {}
     if "train" in splits:
+        training_keys = _copy_keys(splits["train"])
         for name in models[new]:
-            seen[name] = _found_among(splits[name], _copy_keys(splits["train"]))
+            seen[name] = _found_among(splits[name], training_keys)
     return _verdict(models, splits, old, seen)
 
 
@@ -57,8 +61,8 @@ def _verdict(
     """
     metrics = metrics or {}
     removed = metrics.get("removed", {})
-    ranking = metrics.get("ranking", {})
-    repair = bool(metrics.get("config", {}).get("repair"))
+    ranking = metrics.get("ranking", {})  # the AUC on rows with the removed words
+    repair = bool(metrics.get("config", {}).get("repair"))  # if so, the old model was given to us
 
     evidence = _gather(models, splits, old, seen, removed, ranking)
     decision = _decide(evidence)
@@ -92,6 +96,9 @@ def paired_change(new: Sequence[bool], old: Sequence[bool], cells: Sequence[Any]
 
 
 def changes(new: Answers, old: Answers, splits: Mapping[str, Pairs]) -> dict[str, Change]:
-    """On each split, and on its worst group or with balanced classes where those apply."""
+    """The change of accuracy from `old` to `new` on each split.
+
+    Where they apply, it also has that of a split's worst group, and of its mean over the classes.
+    """
     evidence = _gather({"old": old, "new": new}, splits, "old", {}, {}, {})
     return {measure.name: measure.changes["old"] for measure in evidence.measures}

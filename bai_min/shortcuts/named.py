@@ -114,7 +114,7 @@ def strata(name: str, pairs: Pairs, train: Pairs | None = None) -> Tensor:
         column, word = column_and_word
         has_word = [_has_phrase(words(text), word.split()) for text in getattr(pairs, column)]
         return torch.tensor(has_word).long()
-    if name == "overlap":  # Figure 1's five bins, and a sixth for every word repeated
+    if name == "overlap":  # five bins of 20%, and a sixth for 100%. 1e-4 guards against rounding.
         return (5 * overlaps(pairs) + 1e-4).long()
     if name == "length":  # fifths of the training rows
         lengths = _lengths(train).sort().values
@@ -126,7 +126,7 @@ def strata(name: str, pairs: Pairs, train: Pairs | None = None) -> Tensor:
 
 
 def _lengths(pairs: Pairs) -> Tensor:
-    """Words in the last text. In a pair that is the one which was written to fit the label."""
+    """The number of words in each row's last text."""
     return torch.tensor([len(words(text)) for text in pairs.text_b or pairs.text_a])
 
 
@@ -142,7 +142,7 @@ def propensity(names: Sequence[str], pairs: Pairs, labels: Tensor, classes: int)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=50, line_search_fn="strong_wolfe")
 
     def logits() -> Tensor:
-        return votes @ weight.abs() + bias  # no vote may count against itself
+        return votes @ weight.abs() + bias  # no weight is negative, so no vote is reversed
 
     def closure() -> Tensor:
         optimizer.zero_grad()
@@ -156,7 +156,9 @@ def propensity(names: Sequence[str], pairs: Pairs, labels: Tensor, classes: int)
 
 
 def vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
-    """log P(Y | s) − log P(Y), (D, K), for one shortcut. A text's is not yet calibrated.
+    """log P(Y | s) − log P(Y), (D, K), for one shortcut.
+
+    For text-a and text-b the scale is arbitrary, and `propensity` learns it.
 
     A row's vote is learnt from other rows. Otherwise a rare word or group would give away the
     label of the very row that it is asked about.
@@ -204,9 +206,9 @@ def is_found(log_p: Tensor, labels: Tensor) -> bool:
 def set_word(
     name: str, pairs: Pairs, present: Sequence[bool], seed: int = 0, like: Pairs | None = None
 ) -> Pairs:
-    """do(word): delete it from every row, then put it in a random place where `present` says.
+    """Delete the word from every row, then put it in a random place where `present` says.
 
-    It is spelled in the ways of these rows, or of those that it is to be `like`: "Don't".
+    The inserted word copies a spelling, such as "Don't", from `like` or else from these rows.
     """
     column, word = word_of(name) or ("", "")
     spellings = _spellings(getattr(like or pairs, column), word)

@@ -49,7 +49,7 @@ def z_score(hits: Any, rows: Any, of_label: Any, total: Any) -> Any:
     """How many standard deviations the hits lie above what chance would give.
 
     It is the signed root of the G statistic, G = 2 Σ seen · log(seen / expected) over the table's
-    four cells. Unlike the usual z, that holds for rare words and rare labels too.
+    four cells. By chance alone it is close to a standard normal, even for a rare word or label.
     """
 
     def cell(seen: Any, row_sum: Any, column_sum: Any) -> Any:
@@ -114,8 +114,8 @@ def find_words(pairs: Pairs, labels: np.ndarray, top: int) -> list[Word]:
     for kind, index in indexes.items():
         for word_id, label, z, word_strength in _tables_that_reach(needed_z, index, labels):
             rows = index.rows_with(word_id)
-            variance = 1 + sum(column.extra_variance(rows) for column in repeats)
-            corrected_z = float(z / math.sqrt(variance))
+            variance_factor = 1 + sum(column.extra_variance(rows) for column in repeats)
+            corrected_z = float(z / math.sqrt(variance_factor))
             if corrected_z >= needed_z:
                 word = Word(f"{kind}:{index.spelling(word_id)}", int(label), rows, corrected_z)
                 candidates.append((word_strength, word))
@@ -136,8 +136,9 @@ def _test_word(name: str, rows: np.ndarray, pairs: Pairs, labels: np.ndarray) ->
     label = int(z.argmax())
 
     columns = [pairs.text_a, pairs.text_b] if pairs.text_b else [pairs.text_a]
-    variance = 1 + sum(_RepeatedTexts(texts, labels).extra_variance(rows) for texts in columns)
-    return Word(name, label, rows, float(z[label] / math.sqrt(variance)))
+    repeats = [_RepeatedTexts(texts, labels) for texts in columns]
+    variance_factor = 1 + sum(column.extra_variance(rows) for column in repeats)
+    return Word(name, label, rows, float(z[label] / math.sqrt(variance_factor)))
 
 
 class _WordIndex:
@@ -257,13 +258,13 @@ class _RepeatedTexts:
         """1 if rows with one text always have one label, and 0 if only as often as any two rows."""
         prior = np.bincount(labels) / len(labels)
         text_and_label = _as_one_number(self.cluster, labels, len(prior))
-        _, kind_of_row, kind_sizes = np.unique(
+        _, combination, combination_sizes = np.unique(
             text_and_label, return_inverse=True, return_counts=True
         )
 
         # For each row: how many other rows have its text, and how many of those its label too.
         others = self.sizes[self.cluster] - 1
-        others_that_agree = kind_sizes[kind_of_row] - 1
+        others_that_agree = combination_sizes[combination] - 1
         is_repeated = others > 0
         observed = others_that_agree[is_repeated] / others[is_repeated]
         by_chance = prior[labels[is_repeated]]
@@ -279,9 +280,10 @@ class _RepeatedTexts:
         3 · 10² = 300. Dividing by its 30 rows gives the cluster size: 1, or 10.
 
         A common word meets itself in a cluster by chance, so we first take from each count what
-        chance would give.
+        chance would give. The size is then Σ (seen − expected)² / (rows · (1 − rate)), where `rate`
+        is the word's share of all rows. For a rare word, that is the example above.
         """
-        if len(rows) == len(self.cluster):
+        if len(rows) in (0, len(self.cluster)):
             return 0
         clusters, seen = np.unique(self.cluster[rows], return_counts=True)
         rate = len(rows) / len(self.cluster)
