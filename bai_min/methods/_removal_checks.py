@@ -14,10 +14,11 @@ from ..evaluate import auc
 from ..irm import Model
 from ..run import Run
 from ..run._copies import _trained_on
-from ..run.passes import one_pass
+from ..run.passes import _quick_logits, one_pass
 from ..shortcuts._interventions import _intervention, _texts_of, _trial
 from ..shortcuts._order import _Order
 
+_TRIAL_ROWS = 500  # enough to be sure that a failure rate has fallen from 8% to 2%
 _RESAMPLES = 200
 _MOST_ROWS = 5000  # to rank
 _FEWEST_ROWS = 5  # with a class and without it, for its AUC to be worth a figure
@@ -41,7 +42,10 @@ def _failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
 
     def logits_of(pairs: Pairs) -> Tensor:
         tokens = Tokens(pairs, run.tokenizer, run.options.max_length)
-        return one_pass(model, tokens, run.scoring_batch, "changed rows of dev")
+        title = "changed rows of dev"
+        if run._scoring_half:
+            return _quick_logits(model, tokens, run.scoring_batch, title, run._scoring_half)
+        return one_pass(model, tokens, run.scoring_batch, title)
 
     trial = _trial(
         name,
@@ -51,6 +55,7 @@ def _failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
         train=run.splits["train"],
         terms=_terms_in(run, name),
         seed=run.options.seed,
+        rows=_TRIAL_ROWS,
     )
     return trial.rate
 
