@@ -594,7 +594,8 @@ def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_
     gain = found["bai"]["ood"]["accuracy"] - found["naive"]["ood"]["accuracy"]
     assert gain > 0.05
     assert (copy / "runs" / "mine-0" / "environments.md").exists()
-    assert f"mine: {100 * gain:+.1f}\n" in lab(copy, "lab5.py runs/mine-0")
+    (shown,) = re.findall(r"mine: (\S+)\n", lab(copy, "lab5.py runs/mine-0"))
+    assert float(shown) == pytest.approx(100 * gain, abs=0.051)  # it is rounded
 
     tiny = "--toy-rates 0.9 0.9 --max-train 64 --max-eval 32 --epochs 1 --tries 1"
     tiny += " --stratify-steps 2"

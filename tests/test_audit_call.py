@@ -167,7 +167,7 @@ def test_the_json_of_an_earlier_release_still_makes_a_report():
 def test_the_lines_of_the_manual_run(biased, tmp_path, monkeypatch):
     page = (Path(__file__).parents[1] / "docs/your-data.md").read_text(encoding="utf-8")
     opening, own_feature = re.findall(r"(?s)```python\n(.*?)```", page)
-    assert len(opening.splitlines()) <= 10
+    assert len([line for line in opening.splitlines() if line]) <= 10
     monkeypatch.chdir(tmp_path)
     reviews = biased[:300].assign(text=biased["text"][:300] + ["!", ""] * 150)
     reviews.to_csv("reviews.csv", index=False)

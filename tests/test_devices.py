@@ -113,7 +113,11 @@ def test_evaluate(there, bert_run):
 def test_the_audit_of_a_model(there, bert_run):
     line = "audit.command", bert_run[0], *"--task toy --max-train 300 --max-eval 100".split()
     report = there(printed, *line, "--json", "--device", "pretend")
-    assert report == printed(*line, "--json", "--device", "cpu")
+    on_cpu = printed(*line, "--json", "--device", "cpu")
+    fraction = r"\d\.\d+(?:e-\d+)?"  # a probability may differ in its last bit
+    assert re.sub(fraction, "", report) == re.sub(fraction, "", on_cpu)
+    expected = [float(number) for number in re.findall(fraction, on_cpu)]
+    assert [float(number) for number in re.findall(fraction, report)] == pytest.approx(expected)
     assert json.loads(report)["shortcuts"][0]["model"]
 
 

@@ -9,7 +9,7 @@ from bai_min import Options, Pairs, fit, train
 from bai_min.data import Features
 from bai_min.experiments import _protocol
 from bai_min.experiments import command as experiments
-from bai_min.run import Run, _duration, passes, watcher
+from bai_min.run import Run, _duration, full, passes, watcher
 
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 
@@ -142,3 +142,14 @@ def test_quick_scores_have_the_answers_of_float32():
     assert not torch.equal(in_half.argmax(dim=1), exact.argmax(dim=1))
     assert torch.equal(quick.argmax(dim=1), exact.argmax(dim=1))
     assert torch.equal(quick[300:], in_half[300:])
+
+
+def test_a_short_run_of_a_wide_model_scores_quickly_and_alike(splits, tiny_bert, monkeypatch):
+    options = dict(preset="laptop", model=tiny_bert, method="naive", precision="bfloat16")
+    options.update(steps=32, lr=1e-2, select="dev")
+    narrow = fit(splits, **options)
+    monkeypatch.setattr(full, "_SLOW_TO_SCORE", 1)
+    wide = fit(splits, **options)
+    assert not torch.equal(wide.logits["final"]["dev"], narrow.logits["final"]["dev"])
+    assert wide.metrics["accuracy"] == narrow.metrics["accuracy"]
+    assert wide.metrics["stages"][0]["looks"] == narrow.metrics["stages"][0]["looks"]

@@ -33,6 +33,7 @@ from .encoders import (
     load_encoder,
     load_for_repair,
     load_tokenizer,
+    width_of,
 )
 from .folder import Store, digest, file_digest, read_json, read_partitions
 from .options import Options
@@ -42,6 +43,7 @@ from .splits import class_names, load_splits, prepare, task_classes
 from .stratifiers import environment_names, stratified, with_genre
 from .watcher import Watcher
 
+_SLOW_TO_SCORE = 384  # a model's width. A narrower one scores in seconds, even in float32.
 _VERY_MANY_ROWS = 200_000  # from here on, Eq. 5 spends more time on getting memory than on sums
 
 
@@ -172,9 +174,11 @@ class Run(BasicRun):
 
     @property
     def _scoring_half(self) -> torch.dtype | None:
-        """The half precision in which a short run scores. Scoring would be most of its time."""
+        """The half precision to score in, where scoring would otherwise be most of the run."""
         is_short = self.options.repair or self.options.preset == "laptop"
-        return self.half if is_short else None
+        if is_short and width_of(self.options.model) >= _SLOW_TO_SCORE:
+            return self.half
+        return None
 
     @property
     def naive_rows(self) -> float:
