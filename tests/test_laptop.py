@@ -151,5 +151,6 @@ def test_a_short_run_of_a_wide_model_scores_quickly_and_alike(splits, tiny_bert,
     monkeypatch.setattr(full, "_SLOW_TO_SCORE", 1)
     wide = fit(splits, **options)
     assert not torch.equal(wide.logits["final"]["dev"], narrow.logits["final"]["dev"])
+    assert torch.equal(wide.logits["final"]["dev"], wide.logits["reference"]["dev"])  # scored once
     assert wide.metrics["accuracy"] == narrow.metrics["accuracy"]
     assert wide.metrics["stages"][0]["looks"] == narrow.metrics["stages"][0]["looks"]

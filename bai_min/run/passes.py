@@ -27,6 +27,7 @@ from .precision import autocast
 _CHUNK = 4096  # rows
 _BLOCK = 16 * _CHUNK
 _CLOSE_CALL = 0.3  # a gap between two logits that half precision might reverse
+_EXACT_ROWS = 16  # a split's first rows, by whose logits results.py recognises a model
 
 
 def one_pass(
@@ -80,11 +81,10 @@ def _quick_logits(
     logits = one_pass(model, inputs, batch_size, title, half=half, store=store, name=name)
     largest, second = logits.topk(2, dim=1).values.T
     is_clear = (largest - second > _CLOSE_CALL) & logits.isfinite().all(dim=1)
-    close_calls = (~is_clear).nonzero()[:, 0]
-    if len(close_calls) > 0:
-        logits = logits.clone()  # so as not to change what the store holds
-        title = f"{title}, close calls"
-        logits[close_calls] = one_pass(model, inputs, batch_size, title, rows=close_calls)
+    is_clear[:_EXACT_ROWS] = False
+    again = (~is_clear).nonzero()[:, 0]
+    logits = logits.clone()  # so as not to change what the store holds
+    logits[again] = one_pass(model, inputs, batch_size, f"{title}, close calls", rows=again)
     return logits
 
 

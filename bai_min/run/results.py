@@ -39,6 +39,7 @@ from .folder import (
 )
 from .full import Run
 from .options import Options
+from .passes import _EXACT_ROWS
 from .stratifiers import environment_names
 from .verdict import _verdict, as_text
 
@@ -211,7 +212,7 @@ def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) ->
 def _final_logits(run: Run, model: Model) -> dict[str, Tensor]:
     """{split: the model's logits}. The last stage has them, unless the method changed its model."""
     last_stage = run.logits.get(run.stages[-1]["id"]) if run.stages else None
-    first_rows = torch.arange(min(len(run.splits["dev"]), 16))
+    first_rows = torch.arange(min(len(run.splits["dev"]), _EXACT_ROWS))
     sample = predict(model, run.tokens["dev"], first_rows, batch_size=4)
     if last_stage and torch.allclose(sample, last_stage["dev"][first_rows], atol=1e-3):
         return last_stage
