@@ -115,3 +115,13 @@ def test_compared_models_keep_their_names_and_never_share_a_colour():
     assert bars[-1].get_facecolor()[:3] == to_rgb(plots.colour("adjust"))
     assert len(figure.legends[0].texts) == len(names) + 1  # and the majority class
     assert figure._repr_png_().startswith(b"\x89PNG")  # read as mathematics, a name would raise
+
+
+def test_a_long_name_in_the_legend_does_not_squeeze_the_bars():
+    def inches_of_bars(name):
+        figure = plots.comparison({name: {"dev": dict(accuracy=0.7, majority=0.5)}})
+        figure.draw_without_rendering()
+        return figure.axes[0].get_position().width * figure.get_figwidth()
+
+    long_name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    assert inches_of_bars(long_name) > 0.9 * inches_of_bars("naive")

@@ -156,7 +156,9 @@ def lines(x: Sequence[Any], xlabel: str, curves: Mapping[str, Mapping[str, Any]]
 def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
     """Bars of {model: {split: scores}}, against each split's majority class."""
     splits = next(iter(scores.values()))
-    figure, (ax,) = panels(width=3.2 + 1.3 * len(splits))
+    longest_name = max(len(plain(name)) for name in [*scores, "majority class"])
+    legend_inches = 0.8 + 0.08 * longest_name
+    figure, (ax,) = panels(width=1.3 + 1.3 * len(splits) + legend_inches)
     width = 0.8 / len(scores)
     colours = _distinct_colours(list(scores))
     for i, (model, by_split) in enumerate(scores.items()):
