@@ -100,7 +100,20 @@ def test_the_threshold_curve_by_hand():
     splits = {"dev": Pairs(["x", "y"], None, ["a", "b"]), "ood": Pairs(["z"], None, ["b"])}
     curve = _protocol._threshold_curve(logits, ["a", "b"], splits, "ood")
     points = list(dict.fromkeys(zip(*curve, strict=True)))
-    assert points == [(50, 100), (100, 100), (100, 0), (50, 0)]
+    assert points == [(50, 0), (100, 0), (100, 100), (50, 100)]  # as "b" gains more and more
+
+
+def test_the_threshold_curve_moves_the_class_that_the_challenge_set_asks_about():
+    """Taking 1 to 3 from entailment gets both rows right. No shift of contradiction does."""
+    classes = ["contradiction", "entailment", "neutral"]
+    logits = {"dev": torch.tensor([[0.0, 3.0, 0.0]]), "hans": torch.tensor([[-9.0, 1.0, 0.0]] * 2)}
+    logits["hans"][1, 1] = 3.0
+    splits = {
+        "dev": Pairs(["x"], None, ["entailment"]),
+        "hans": Pairs(["y", "z"], None, ["non-entailment", "entailment"]),
+    }
+    curve = _protocol._threshold_curve(logits, classes, splits, "hans")
+    assert (100, 100) in zip(*curve, strict=True)
 
 
 def test_each_method_of_a_sweep_is_a_row_and_is_run_again_once_it_changes(

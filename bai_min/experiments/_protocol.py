@@ -50,15 +50,19 @@ def _protocol_rows(options: Options) -> Rows:
 def _threshold_curve(
     logits: Mapping[str, Tensor], classes: Sequence[str], splits: Mapping[str, Pairs], ood: str
 ) -> _Curve:
-    """What a model scores as we add more and more to its first class's logit.
+    """What a model scores as we add more and more to one class's logit.
 
     It learns nothing on the way, so a method that lands on this curve has gained nothing.
+    The class must be one that the challenge set asks about, such as entailment for HANS.
     """
+    asked_about = set(splits[ood].labels)
+    moved_class = next((k for k, name in enumerate(classes) if name in asked_about), 0)
+
     curve: _Curve = ([], [])
     for offset in torch.linspace(-12, 12, 193):
         for accuracies, split in zip(curve, ("dev", ood), strict=True):
             moved = logits[split].clone()
-            moved[:, 0] += offset
+            moved[:, moved_class] += offset
             labels = splits[split].labels
             predictions = answers(moved, classes, labels)
             num_right = sum(a == b for a, b in zip(predictions, labels, strict=True))
