@@ -1,33 +1,53 @@
-"""The docs' Python examples run, and their links lead somewhere."""
+"""The docs' Python examples run, their listings are current, and their links lead somewhere."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
-from bai_min import METHODS
+from bai_min import METHODS, train
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "assignments/README.md", *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), ROOT / "assignments/README.md", *ROOT.glob("docs/*.md")]
 PAGES += ROOT.glob("notebooks/*.md")
 
 
-@pytest.mark.parametrize("page, printed", [("methods", "smoothed")])
-def test_the_example_runs(page, printed, tmp_path, monkeypatch, capsys):
+def python_blocks(page):
+    return re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page, number, printed",
+    [("methods", 0, "| smoothed"), ("methods", 1, "worst group"), ("runs", 0, "entailment']")],
+)
+def test_the_example_runs(page, number, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     try:
-        exec(code, {})
+        exec(python_blocks(f"docs/{page}.md")[number], {"__name__": "__main__"})
     finally:
         METHODS.pop("smoothed", None)
     assert printed in capsys.readouterr().out
 
 
-def test_links_lead_to_files():
+def test_the_readme_lists_algorithm_1_as_the_source_has_it():
+    assert python_blocks("README.md")[0] == inspect.getsource(train.bai)
+
+
+def test_links_lead_to_files_and_headings():
+    broken = []
     links = [
-        page.parent / target
+        (page, *link)
         for page in PAGES
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
     ]
-    assert links and not [link for link in links if not link.exists()]
+    for page, file, anchor in links:
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append((page.name, file, anchor))
+    assert links and not broken

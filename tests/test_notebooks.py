@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import transformers
 from matplotlib.figure import Figure
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook, new_output
@@ -23,7 +24,43 @@ NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["
 # {lesson: {a variable of its cell with the tag "sizes": the value that the tests give it}}
 SIZES = {
     "04_bottom_up": {"SEEDS": [1]},
+    "05_bert": {
+        "ROWS": 2000,
+        "TEST_ROWS": 200,
+        "STEPS": 60,
+        "EXPERIMENT": {
+            "task": "mnli",
+            "preset": "laptop",
+            "model": "google/bert_uncased_L-2_H-128_A-2",
+            "max_train": 200,
+            "max_eval": 100,
+            "steps": 5,
+            "coarse_steps": 5,
+            "tries": 1,
+            "stratifier": "by-class",  # or so weak a model's environments split by label
+            "out": "runs/mnli",
+        },
+        "FOLDERS": {"mnli": "runs/mnli"},  # so that the last section has a finished run to open
+    },
     "06_is_the_gain_real": {"SEEDS": [0], "TEST_ROWS": 300},
+    "08_real_shortcuts": {"DEV_ROWS": 100, "STEPS": 3},
+    "09_prompted_models": {"NLI_ROWS": 30, "TEST_REVIEWS": 12, "SEEDS": [0]},
+}
+# {lesson: {a variable of that cell which names a model: what makes a model of its kind tiny}}
+TINY_MODELS = {
+    "08_real_shortcuts": {
+        "MODEL": {"dim": 24, "hidden_dim": 16, "n_layers": 1, "initializer_range": 0.3},
+    },
+    "09_prompted_models": {
+        "T5": {"d_model": 16, "d_ff": 16, "num_layers": 1, "num_decoder_layers": 1},
+        "LLM": {
+            "hidden_size": 18,
+            "intermediate_size": 16,
+            "num_hidden_layers": 2,
+            "head_dim": 8,
+            "initializer_range": 0.3,
+        },
+    },
 }
 
 
@@ -35,6 +72,23 @@ def tasks_of(path):
     return [task for task in TASKS if f'"{task}"' in "".join(code_of(path))]
 
 
+def tiny_models(path, folder):
+    """{variable: a folder with that model's tokenizer and architecture, tiny and untrained}"""
+    folders = {}
+    for variable, sizes in TINY_MODELS.get(path.stem, {}).items():
+        (name,) = re.findall(rf'^{variable} = "(.+)"', "\n".join(code_of(path)), re.MULTILINE)
+        folders[variable] = str(folder / variable)
+        config = transformers.AutoConfig.from_pretrained(name, **sizes)
+        transformers.set_seed(0)
+        getattr(transformers, config.architectures[0])(config).save_pretrained(folders[variable])
+        transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folders[variable])
+    return folders
+
+
+def reads_reviews(path):
+    return "def read_reviews" in "".join(code_of(path))
+
+
 def why_skipped(path):
     """The reason not to run a notebook, if it would have to download data."""
     folder = os.environ.get("BAI_DATA")
@@ -44,11 +98,13 @@ def why_skipped(path):
         for split in TASKS[task].splits:
             if not any(Path(folder, task).expanduser().glob(f"{split}.*")):
                 return f"BAI_DATA lacks {task}/{split}"
+    if reads_reviews(path) and not Path(folder or ".", "reviews").expanduser().is_dir():
+        return "BAI_DATA lacks reviews"
     return None
 
 
 def case(path):
-    marks = [pytest.mark.pretrained] if tasks_of(path) else []
+    marks = [pytest.mark.pretrained] if tasks_of(path) or reads_reviews(path) else []
     return pytest.param(path, id=path.stem, marks=marks)
 
 
@@ -63,11 +119,11 @@ def test_the_first_four_need_no_data():
 
 
 @pytest.mark.parametrize("path", [case(path) for path in NOTEBOOKS])
-def test_it_runs_and_its_claims_hold(path, monkeypatch):
-    monkeypatch.setenv("BAI_QUICK", "1")
+def test_it_runs_and_its_claims_hold(path, tmp_path):
     if reason := why_skipped(path):
         pytest.skip(reason)
-    notebook = execute(path, SIZES.get(path.stem))
+    notebook = execute(path, SIZES.get(path.stem, {}) | tiny_models(path, tmp_path))
+    notebook = nbformat.reads(nbformat.writes(notebook).replace(str(tmp_path), "tiny"), 4)
     assert faults(notebook) == []
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     said = [output.get("text", "") for output in outputs]
