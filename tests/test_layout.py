@@ -65,9 +65,9 @@ def test_every_imported_package_is_declared():
 @pytest.fixture
 def copied(tmp_path):
     """Runs a script beside a copy of the five files, where importing bai_min fails."""
-    (tmp_path / "mine").mkdir()
+    (tmp_path / "five_files").mkdir()
     for name in FIVE:
-        shutil.copy(PACKAGE / f"{name}.py", tmp_path / "mine")
+        shutil.copy(PACKAGE / f"{name}.py", tmp_path / "five_files")
 
     def python(script):
         script = f"import sys; sys.modules['bai_min'] = None\n{script}"
@@ -87,7 +87,7 @@ def test_the_five_files_copied_out_give_the_logits_of_fit(copied, splits, tiny_b
     lists = {k: (v.text_a, v.text_b, v.labels) for k, v in splits.items()}
     copied(
         "import torch\n"
-        "from mine import data, evaluate, train\n"
+        "from five_files import data, evaluate, train\n"
         f"splits = {{k: data.Pairs(*v) for k, v in {lists}.items()}}\n"
         f"run = train.BasicRun(splits, train.Hyperparameters(**{settings}))\n"
         "torch.save(evaluate.predict(train.bai(run), run.tokens['ood']), 'logits.pt')"
