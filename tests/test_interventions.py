@@ -267,7 +267,8 @@ def city_bert(tmp_path_factory):
 
 def test_a_model_learns_that_order_matters(city_bert):
     data = {"train": flights(400, 0), "dev": flights(200, 1)}
-    options = dict(steps=250, batch_size=8, lr=3e-3, dropout=0)
+    # This BERT is not pretrained, and learns order only if made rows count as much as real ones.
+    options = dict(steps=250, batch_size=8, lr=3e-3, dropout=0, strength=4)
     run = adjusted(data, model=city_bert, shortcut="order", **options)
     assert run._removed["order"]["before"]["rate"] > 0.6
     assert run._removed["order"]["after"]["rate"] < 0.1

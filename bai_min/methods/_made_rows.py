@@ -29,6 +29,8 @@ from ..train import Loss
 _VERSIONS = 4  # at most, of each row
 _POOL = 30_000  # training rows are enough to choose from
 _BLOCK = 100  # rows of similar length. A step takes its rows from one block, and so pads little.
+# The rule behind `order` mislabels some rows, so they count for less than the real ones.
+_ORDER_WEIGHT = 0.25
 
 
 def _pairing_loss(logits: Tensor) -> Tensor:
@@ -61,7 +63,7 @@ def _with_made_rows(real_loss: Loss, run: Run, intervention: _Intervention, pair
     def loss_of_one_row(logits: Tensor) -> Tensor:
         if intervention.label is None:
             return _pairing_loss(logits)
-        return _order_loss(logits, run.classes.index(intervention.label))
+        return _ORDER_WEIGHT * _order_loss(logits, run.classes.index(intervention.label))
 
     def loss(model: Model, batch: Batch) -> Tensor:
         total = real_loss(model, batch)
