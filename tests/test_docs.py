@@ -40,12 +40,13 @@ def test_the_readme_lists_algorithm_1_as_the_source_has_it():
 
 
 def test_links_lead_to_files_and_headings():
+    links = []
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            links.append((page, file, anchor))
+
     broken = []
-    links = [
-        (page, *link)
-        for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
-    ]
     for page, file, anchor in links:
         target = page.parent / file if file else page
         if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -106,8 +106,10 @@ def test_the_threshold_curve_by_hand():
 def test_the_threshold_curve_moves_the_class_that_the_challenge_set_asks_about():
     """Taking 1 to 3 from entailment gets both rows right. No shift of contradiction does."""
     classes = ["contradiction", "entailment", "neutral"]
-    logits = {"dev": torch.tensor([[0.0, 3.0, 0.0]]), "hans": torch.tensor([[-9.0, 1.0, 0.0]] * 2)}
-    logits["hans"][1, 1] = 3.0
+    logits = {
+        "dev": torch.tensor([[0.0, 3.0, 0.0]]),
+        "hans": torch.tensor([[-9.0, 1.0, 0.0], [-9.0, 3.0, 0.0]]),
+    }
     splits = {
         "dev": Pairs(["x"], None, ["entailment"]),
         "hans": Pairs(["y", "z"], None, ["non-entailment", "entailment"]),

@@ -55,8 +55,7 @@ def _threshold_curve(
     It learns nothing on the way, so a method that lands on this curve has gained nothing.
     The class must be one that the challenge set asks about, such as entailment for HANS.
     """
-    asked_about = set(splits[ood].labels)
-    moved_class = next((k for k, name in enumerate(classes) if name in asked_about), 0)
+    moved_class = _first_class_among(splits[ood].labels, classes)
 
     curve: _Curve = ([], [])
     for offset in torch.linspace(-12, 12, 193):
@@ -68,6 +67,14 @@ def _threshold_curve(
             num_right = sum(a == b for a, b in zip(predictions, labels, strict=True))
             accuracies.append(100 * num_right / len(labels))
     return curve
+
+
+def _first_class_among(labels: Sequence[str], classes: Sequence[str]) -> int:
+    """The number of the first class that occurs among these labels, or 0 if none does."""
+    for number, name in enumerate(classes):
+        if name in labels:
+            return number
+    return 0
 
 
 def _trade_off(
