@@ -153,7 +153,7 @@ def test_a_model_that_finds_a_rare_class_is_useful_though_less_accurate_than_a_c
     finds_13 = range(13, 35)  # with 20 false alarms
     judged = verdict({"naive": {"dev": wrong_on(dev, finds_13)}}, {"dev": dev})
     assert advice(judged).startswith("naive can be used") and judged["warnings"] == []
-    assert "always answering 'x' is at least as accurate" in judged["text"]
+    assert "better than chance. But always answering 'x' is at least as accurate" in judged["text"]
     balanced = judge(dev, range(15), finds_13)["changes"]["naive"]["dev with balanced classes"]
     assert balanced["value"] == approx((13 / 15 + 365 / 385) / 2 - 0.5) and balanced["low"] > 0
 

@@ -190,12 +190,15 @@ def _notes_on_the_rows(evidence: _Evidence, decision: _Decision) -> list[str]:
 
 
 def _of_imbalance(split: _Split, evidence: _Evidence) -> list[str]:
-    """Beside a large majority class, a useful model's accuracy can look poor."""
-    useful = f"{evidence.new} is useful on {_place(split.name)}: it tells the classes apart"
+    """Beside a large majority class, a model that is better than chance can have poor accuracy.
+
+    It may be only a little better, so the note claims no more than that.
+    """
+    fact = f"On {_place(split.name)}, {evidence.new} tells the classes apart better than chance"
     right = split.weights @ split.right(evidence.answers[split.name])
     if right <= split.weights @ split.majority_right:
-        return [f"{useful}. But always answering {split.majority!r} is at least as accurate there."]
-    return [f"{useful}, as no constant answer does."] if split.imbalanced else []
+        return [f"{fact}. But always answering {split.majority!r} is at least as accurate there."]
+    return [f"{fact}, as no constant answer does."] if split.imbalanced else []
 
 
 # The warnings
