@@ -1,6 +1,7 @@
 """The laptop preset, the paper's protocol, and what a long run says and costs."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -92,6 +93,19 @@ def test_the_control_has_the_steps_and_the_looks_of_the_authors_bai(command, tmp
     assert not any(looks(ours))
     assert authors["config"]["loss"] == "released" and len(authors["stages"][1]["env_sizes"]) > 1
     assert [stage["env_sizes"] for stage in control["stages"][1:]] == [[120], [120]]
+
+
+def test_the_picture_is_drawn_again_without_training_once_the_stages_are_deleted(command, tmp_path):
+    flags = "paper --task toy --max-train 120 --max-eval 60 --epochs 1 --rows naive --out x".split()
+    assert command(experiments.main, *flags)[0] == 0
+    picture = next(tmp_path.glob("x/paper-toy-*.png"))
+    first = picture.read_bytes()
+    picture.unlink()
+    shutil.rmtree(tmp_path / "x" / "shared")
+
+    assert command(experiments.main, *flags)[0] == 0
+    assert picture.read_bytes() == first
+    assert not list(tmp_path.glob("x/shared/*/*"))
 
 
 def test_the_threshold_curve_by_hand():

@@ -21,7 +21,7 @@ from ..output.messages import Progress, duration, note, quiet
 from ..output.tables import latex
 from ..run import Run
 from ..run.devices import on_device, pick_device, processes
-from ..run.folder import claim, digest, write_json
+from ..run.folder import claim, digest, read_json, write_json
 from ..run.options import Options, Parser
 from ..shortcuts import pictures
 from ..shortcuts.environment_report import report
@@ -317,10 +317,21 @@ def _trade_off(setting: _Setting, results: _Results, seeds: list[int], runner: R
     for seed in seeds:
         options = _seeded(setting.given | {"method": "naive", "select": "last"}, seed)
         with quiet():
-            run = runner.start(options)
-            logits = runner._naive_logits(options)
-        curves.append(_protocol._threshold_curve(logits, run.classes, run.splits, ood))
+            curves.append(_naive_curve(runner, options, ood))
     return _protocol._trade_off(results, curves, ood)
+
+
+def _naive_curve(runner: Runner, options: Options, ood: str) -> _protocol._Curve:
+    """It is kept among the results, because the user may delete the naive model's checkpoint."""
+    run = runner.start(options)
+    key = digest(options.settings(), run.data)
+    path = runner.folder / "results" / f"curve-seed{options.seed}-{key}.json"
+    if not path.exists():
+        logits = runner._naive_logits(options)
+        on_dev, on_ood = _protocol._threshold_curve(logits, run.classes, run.splits, ood)
+        write_json(path, {"dev": on_dev, "ood": on_ood})
+    curve = read_json(path, "dev", "ood")
+    return curve["dev"], curve["ood"]
 
 
 # A picture of the data, or of the environments
