@@ -10,6 +10,7 @@ from bai_min import Options, Pairs, fit, train
 from bai_min.data import Features
 from bai_min.experiments import _protocol
 from bai_min.experiments import command as experiments
+from bai_min.irm import Heads
 from bai_min.run import Run, _duration, full, passes, watcher
 
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
@@ -33,6 +34,32 @@ def test_the_preset_trains_all_but_the_word_embeddings(splits, tiny_bert):
     after = train.naive(run).state_dict()
     same = [name for name in before if "weight" in name and torch.equal(before[name], after[name])]
     assert same == ["encoder.network.bert.embeddings.word_embeddings.weight"]
+
+
+def test_the_presets_coarse_round_does_not_turn_an_unsure_model_around(splits, tiny_bert):
+    """The features hold one cue, which is right in nine rows of ten, and the fine heads read it
+    faintly. Half of the rows where it is wrong have an environment to themselves, as on QQP.
+    """
+    torch.manual_seed(0)
+    rows, width = 2000, 768
+    cue = torch.rand(rows) < 0.37
+    is_error = torch.rand(rows) < 0.1
+    is_hard = is_error & (torch.arange(rows) % 2 == 0)
+    membership = torch.nn.functional.one_hot(is_hard.long()).float()
+    direction = torch.randn(width).sign()
+    features = torch.where(cue, 0.2, -0.2)[:, None] * direction + 0.3 * torch.randn(rows, width)
+    faint_head = torch.stack([-direction, direction]) / 1000
+
+    def accuracy_after_the_round(**given):
+        options = Options(task="qqp", preset="laptop", model=tiny_bert, device="cpu", **given)
+        run = train.BasicRun(splits, options)
+        run.labels = (cue ^ is_error).long()
+        fine_heads = Heads(faint_head.repeat(5, 1, 1))
+        heads = train.coarse_round(run, fine_heads, {"train": Features(features)}, membership)
+        return (heads(features).argmax(dim=1) == run.labels).float().mean()
+
+    assert accuracy_after_the_round() > 0.88
+    assert accuracy_after_the_round(penalty=Options(task="qqp").penalty) < 0.7
 
 
 def test_a_run_of_hours_says_so_before_its_first_step(splits, tiny_bert, monkeypatch, capsys):

@@ -19,6 +19,10 @@ _LAPTOP_SIZES = {
     None: dict(max_train=4800, steps=150, lr=5e-5),  # a user's own files
 }
 
+# With two classes, an error is the exact opposite of a right answer. After a short fine round,
+# the errors' head can therefore turn the mean head around, unless the coarse λ is very strong.
+_LAPTOP_PENALTY = (100.0, 1000.0)
+
 # At λ = 100, a narrow encoder's heads drift apart, and their mean is the naive head again.
 _FOR_NARROW_ENCODERS = dict(penalty=(1000.0, 0.1), coarse_lr=1e-2, tries=5)
 
@@ -68,6 +72,8 @@ def _laptop(options: Any) -> dict[str, Any]:
     values.update(_LAPTOP_SIZES.get(options.task, _LAPTOP_SIZES[None]))
     if options.epochs is not None:
         values.update(steps=None)
+    if options.task != "mnli":
+        values.update(penalty=_LAPTOP_PENALTY)
     if options.task == "mnli" and options.model is None:
         values.update(repair=_LAPTOP_MODEL)  # it knows this task already, so it keeps its head
     return values
