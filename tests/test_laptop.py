@@ -144,6 +144,11 @@ def test_the_threshold_curve_by_hand():
     assert points == [(50, 0), (100, 0), (100, 100), (50, 100)]  # as "b" gains more and more
 
 
+def test_the_best_of_a_curve_with_two_arms_by_hand():
+    lower_arm_then_upper = ([60, 75, 82, 80, 70], [28, 30, 35, 40, 55])
+    assert _protocol._best_of(lower_arm_then_upper) == ([82, 80, 75, 70, 60], [35, 40, 40, 55, 55])
+
+
 def test_the_threshold_curve_moves_the_class_that_the_challenge_set_asks_about():
     """Taking 1 to 3 from entailment gets both rows right. No shift of contradiction does."""
     classes = ["contradiction", "entailment", "neutral"]

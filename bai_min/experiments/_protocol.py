@@ -6,6 +6,7 @@ choice, and beside our BAI, which keeps its last checkpoint.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -77,14 +78,29 @@ def _first_class_among(labels: Sequence[str], classes: Sequence[str]) -> int:
     return 0
 
 
+def _best_of(curve: _Curve) -> _Curve:
+    """For each accuracy on dev, the best challenge score of a threshold that is as good on dev.
+
+    Dev falls whichever way the threshold moves, so a curve has two arms. To lie above the lower
+    one proves nothing.
+    """
+    from_best_dev = sorted(zip(*curve, strict=True), reverse=True)
+    on_dev = [dev for dev, _ in from_best_dev]
+    on_ood = [ood for _, ood in from_best_dev]
+    return on_dev, list(accumulate(on_ood, max))
+
+
 def _trade_off(
     results: Mapping[str, Sequence[dict[str, Any]]], curves: Sequence[_Curve], ood: str
 ) -> Figure:
     """Dev against the challenge set: each seed's curve, and each row's checkpoints as points."""
     figure, (ax,) = plots.panels(width=6.4, height=4.8)
-    for i, (on_dev, on_ood) in enumerate(curves):
+    colour = plots.colour("moved threshold")
+    for i, curve in enumerate(curves):
         label = "naive, as its threshold moves" if i == 0 else None
-        ax.plot(on_dev, on_ood, color=plots.colour("moved threshold"), linewidth=1.2, label=label)
+        ax.plot(*curve, color=colour, linewidth=0.7, alpha=0.5, label=label)
+        label = "its best, at this dev or higher" if i == 0 else None
+        ax.plot(*_best_of(curve), color=colour, linewidth=2, drawstyle="steps-post", label=label)
 
     styles = {
         "naive": (plots.colour("naive"), "s"),
@@ -109,7 +125,7 @@ def _trade_off(
     ax.set_ylim(min(on_ood) - 6, max(on_ood) + 8)
     ax.set_xlabel("accuracy on dev (%)")
     ax.set_ylabel(f"accuracy on {plots.plain(ood)} (%)")
-    ax.set_title("A gain is real only above the curve. Hollow points are earlier rounds.", size=10)
+    ax.set_title("A real gain lies above a thick line. Hollow points are earlier rounds.", size=10)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return figure
 
