@@ -6,7 +6,6 @@ choice, and beside our BAI, which keeps its last checkpoint.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -84,10 +83,18 @@ def _best_of(curve: _Curve) -> _Curve:
     Dev falls whichever way the threshold moves, so a curve has two arms. To lie above the lower
     one proves nothing.
     """
-    from_best_dev = sorted(zip(*curve, strict=True), reverse=True)
-    on_dev = [dev for dev, _ in from_best_dev]
-    on_ood = [ood for _, ood in from_best_dev]
-    return on_dev, list(accumulate(on_ood, max))
+    on_dev, on_ood = curve
+    points = list(zip(on_dev, on_ood, strict=True))
+    points.sort(reverse=True)  # the highest accuracy on dev comes first
+
+    sorted_dev = []
+    best_ood = []
+    best_so_far = 0.0
+    for dev_accuracy, ood_accuracy in points:
+        best_so_far = max(best_so_far, ood_accuracy)
+        sorted_dev.append(dev_accuracy)
+        best_ood.append(best_so_far)
+    return sorted_dev, best_ood
 
 
 def _trade_off(

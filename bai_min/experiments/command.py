@@ -322,7 +322,10 @@ def _trade_off(setting: _Setting, results: _Results, seeds: list[int], runner: R
 
 
 def _naive_curve(runner: Runner, options: Options, ood: str) -> _protocol._Curve:
-    """It is kept among the results, because the user may delete the naive model's checkpoint."""
+    """What the naive model scores as its threshold moves.
+
+    We store the curve among the results, because the user may delete that model's checkpoint.
+    """
     run = runner.start(options)
     key = digest(options.settings(), run.data)
     path = runner.folder / "results" / f"curve-seed{options.seed}-{key}.json"

@@ -19,8 +19,9 @@ _LAPTOP_SIZES = {
     None: dict(max_train=4800, steps=150, lr=5e-5),  # a user's own files
 }
 
-# With two classes, an error is the exact opposite of a right answer. After a short fine round,
-# the errors' head can therefore turn the mean head around, unless the coarse λ is very strong.
+# λ in the fine round, and in the coarse one. With two classes, the head of the reference model's
+# errors learns the opposite of that model. After a short fine round it can outweigh the other
+# heads, and reverse the answers. A very strong coarse λ prevents that.
 _LAPTOP_PENALTY = (100.0, 1000.0)
 
 # At λ = 100, a narrow encoder's heads drift apart, and their mean is the naive head again.
