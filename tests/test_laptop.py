@@ -149,6 +149,19 @@ def test_the_best_of_a_curve_with_two_arms_by_hand():
     assert _protocol._best_of(lower_arm_then_upper) == ([82, 80, 75, 70, 60], [35, 40, 40, 55, 55])
 
 
+@pytest.mark.parametrize("seeds", [[7], [10, 11, 12, 13]])
+def test_the_picture_shows_each_seeds_point_with_that_seeds_curve_alone(seeds):
+    """Against the curve of a weaker seed, any model would seem to gain."""
+    runs = [{"stages": [], "accuracy": {"dev": 0.75, "hans": seed / 64}} for seed in seeds]
+    curves = {seed: ([80.0], [float(seed)]) for seed in seeds}
+    figure = _protocol._trade_off({"naive": runs}, curves, "hans")
+
+    for seed, panel in zip(seeds, figure.axes, strict=True):
+        drawn = {tuple(point) for line in panel.lines for point in line.get_xydata()}
+        assert panel.get_title() == f"seed {seed}"
+        assert drawn == {(80, seed), (75, 100 * seed / 64)}
+
+
 def test_the_threshold_curve_moves_the_class_that_the_challenge_set_asks_about():
     """Taking 1 to 3 from entailment gets both rows right. No shift of contradiction does."""
     classes = ["contradiction", "entailment", "neutral"]

@@ -5,10 +5,12 @@ Choosing like that raises the score of any method. So we run it beside a control
 choice, and beside our BAI, which keeps its last checkpoint.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -98,43 +100,72 @@ def _best_of(curve: _Curve) -> _Curve:
 
 
 def _trade_off(
-    results: Mapping[str, Sequence[dict[str, Any]]], curves: Sequence[_Curve], ood: str
+    results: Mapping[str, Sequence[dict[str, Any]]], curves: Mapping[int, _Curve], ood: str
 ) -> Figure:
-    """Dev against the challenge set: each seed's curve, and each row's checkpoints as points."""
-    figure, (ax,) = plots.panels(width=6.4, height=4.8)
-    colour = plots.colour("moved threshold")
-    for i, curve in enumerate(curves):
-        label = "naive, as its threshold moves" if i == 0 else None
-        ax.plot(*curve, color=colour, linewidth=0.7, alpha=0.5, label=label)
-        label = "its best, at this dev or higher" if i == 0 else None
-        ax.plot(*_best_of(curve), color=colour, linewidth=2, drawstyle="steps-post", label=label)
+    """Dev against the challenge set: the naive model's curve, and each row's checkpoints as points.
 
+    Each seed has its own naive model and its own sample of rows, so it gets its own panel.
+    `curves` has a curve for each seed, in the order of each row's runs in `results`.
+    """
+    columns = min(len(curves), 3)
+    rows = math.ceil(len(curves) / columns)
+    width = 6.4 if columns == 1 else 3.4  # a single panel must leave room for the legend
+    figure, axes = plots.panels(columns, rows, width=width, height=4.4)
+    for unused in axes[len(curves) :]:
+        unused.remove()
+
+    dev_limits, ood_limits = _near_the_points(results, ood)
+    for i, (seed, curve) in enumerate(curves.items()):
+        ax = axes[i]
+        _draw_curve(ax, curve)
+        for row, runs in results.items():
+            _draw_checkpoints(ax, row, runs[i], ood)
+        ax.set_xlim(dev_limits)
+        ax.set_ylim(ood_limits)
+        ax.set_xlabel("accuracy on dev (%)")
+        ax.set_title(f"seed {seed}", size=10)
+
+    figure.supylabel(f"accuracy on {plots.plain(ood)} (%)", size=10)
+    title = "A real gain lies above the thick line. Hollow points are earlier rounds."
+    figure.suptitle(title, size=10)
+    lines, labels = axes[0].get_legend_handles_labels()
+    figure.legend(lines, labels, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_curve(ax: Axes, curve: _Curve) -> None:
+    colour = plots.colour("moved threshold")
+    ax.plot(*curve, color=colour, linewidth=0.7, alpha=0.6, label="naive, as its threshold moves")
+    label = "its best, at this dev or higher"
+    ax.plot(*_best_of(curve), color=colour, linewidth=2, drawstyle="steps-post", label=label)
+
+
+def _draw_checkpoints(ax: Axes, row: str, run: dict[str, Any], ood: str) -> None:
+    """A hollow point after each round of the run, and a full one at its end."""
     styles = {
         "naive": (plots.colour("naive"), "s"),
         _OURS: (plots.colour("bai"), "o"),
         _AUTHORS: (plots.PALETTE[2], "^"),
         _CONTROL: ("#777777", "D"),
     }
-    points: list[tuple[float, float]] = []
-    for row, runs in results.items():
-        colour, marker = styles.get(row, ("black", "X"))
-        for i, run in enumerate(runs):
-            on_dev = _after_each_round(run, "dev")
-            on_ood = _after_each_round(run, ood)
-            points += zip(on_dev, on_ood, strict=True)
-            label = plots.plain(row) if i == 0 else None
-            ax.plot(on_dev, on_ood, color=colour, marker=marker, mfc="white", lw=0.8, ls=":")
-            ax.plot(on_dev[-1], on_ood[-1], color=colour, marker=marker, ls="none", label=label)
+    colour, marker = styles.get(row, ("black", "X"))
+    on_dev = _after_each_round(run, "dev")
+    on_ood = _after_each_round(run, ood)
+    ax.plot(on_dev, on_ood, color=colour, marker=marker, mfc="white", lw=0.8, ls=":")
+    ax.plot(on_dev[-1], on_ood[-1], color=colour, marker=marker, ls="none", label=plots.plain(row))
 
-    # The curves run out to constant answers. We show the part that is near the points.
-    on_dev, on_ood = (list(values) for values in zip(*points, strict=True))
-    ax.set_xlim(min(on_dev) - 6, max(on_dev) + 2)
-    ax.set_ylim(min(on_ood) - 6, max(on_ood) + 8)
-    ax.set_xlabel("accuracy on dev (%)")
-    ax.set_ylabel(f"accuracy on {plots.plain(ood)} (%)")
-    ax.set_title("A real gain lies above a thick line. Hollow points are earlier rounds.", size=10)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    return figure
+
+def _near_the_points(
+    results: Mapping[str, Sequence[dict[str, Any]]], ood: str
+) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The limits of the two axes. Without them, the curves would run out to constant answers."""
+    on_dev = []
+    on_ood = []
+    for runs in results.values():
+        for run in runs:
+            on_dev += _after_each_round(run, "dev")
+            on_ood += _after_each_round(run, ood)
+    return (min(on_dev) - 4, max(on_dev) + 2), (min(on_ood) - 4, max(on_ood) + 8)
 
 
 def _after_each_round(run: dict[str, Any], split: str) -> list[float]:

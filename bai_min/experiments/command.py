@@ -313,11 +313,11 @@ def _published(name: str, options: Options) -> dict[str, tuple[float, float]]:
 
 def _trade_off(setting: _Setting, results: _Results, seeds: list[int], runner: Runner) -> Figure:
     ood = results["naive"][0]["ood"] or "dev"
-    curves = []
+    curves = {}
     for seed in seeds:
         options = _seeded(setting.given | {"method": "naive", "select": "last"}, seed)
         with quiet():
-            curves.append(_naive_curve(runner, options, ood))
+            curves[seed] = _naive_curve(runner, options, ood)
     return _protocol._trade_off(results, curves, ood)
 
 
