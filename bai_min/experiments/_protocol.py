@@ -107,10 +107,10 @@ def _trade_off(
     Each seed has its own naive model and its own sample of rows, so it gets its own panel.
     `curves` has a curve for each seed, in the order of each row's runs in `results`.
     """
-    columns = min(len(curves), 3)
-    rows = math.ceil(len(curves) / columns)
-    width = 6.4 if columns == 1 else 3.4  # a single panel must leave room for the legend
-    figure, axes = plots.panels(columns, rows, width=width, height=4.4)
+    panels_across = min(len(curves), 3)
+    panels_down = math.ceil(len(curves) / panels_across)
+    width = 6.4 if panels_across == 1 else 3.4  # a single panel must leave room for the legend
+    figure, axes = plots.panels(panels_across, panels_down, width=width, height=4.4)
     for unused in axes[len(curves) :]:
         unused.remove()
 
@@ -165,7 +165,9 @@ def _near_the_points(
         for run in runs:
             on_dev += _after_each_round(run, "dev")
             on_ood += _after_each_round(run, ood)
-    return (min(on_dev) - 4, max(on_dev) + 2), (min(on_ood) - 4, max(on_ood) + 8)
+    dev_limits = (min(on_dev) - 4, max(on_dev) + 2)
+    ood_limits = (min(on_ood) - 4, max(on_ood) + 8)
+    return dev_limits, ood_limits
 
 
 def _after_each_round(run: dict[str, Any], split: str) -> list[float]:
