@@ -8,7 +8,6 @@ The method is in data.py, stratify.py, irm.py, train.py and evaluate.py. Start w
 To use it on your own data, start with `fit`, `compare` and `bai_min.audit.audit`.
 """
 
-import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -32,10 +31,6 @@ _MODULE_OF = {
     "fit": ".commands.fit",
     "open_run": ".run.results",
 }
-
-# Python looks for submodules in every folder of __path__. So _old/api.py is importable as
-# bai_min.api, and likewise for each module that has moved since the first release.
-__path__.append(os.path.join(os.path.dirname(__file__), "_old"))
 
 
 def __getattr__(name: str) -> Any:

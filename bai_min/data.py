@@ -221,8 +221,3 @@ if __name__ == "__main__":  # python -m bai_min.data
     from .commands import main
 
     main("data")
-
-if __name__ == "bai_min.data":  # keep the names that earlier releases had here
-    from ._moved import _find_moved_names
-
-    __getattr__ = _find_moved_names(__name__)

@@ -142,11 +142,3 @@ def _standard_normal(rows: int, columns: int) -> Tensor:
 def _softmax_of_each_row(matrix: Tensor) -> Tensor:
     """The same as matrix.softmax(dim=1)."""
     return matrix.T.softmax(dim=0).T
-
-
-# A copy of the five files needs nothing below this line.
-
-if __name__ == "bai_min.stratify":  # keep the names that earlier releases had here
-    from ._moved import _find_moved_names
-
-    __getattr__ = _find_moved_names(__name__)

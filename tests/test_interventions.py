@@ -10,13 +10,13 @@ from torch.testing import assert_close
 
 from bai_min import InputError, Options, Pairs, fit
 from bai_min.methods import _made_rows, adjust, check_method
-from bai_min.methods._removal_checks import _compare_rankings
+from bai_min.methods.removal_checks import _compare_rankings
 from bai_min.run import Run, folder
-from bai_min.shortcuts import _bag_of_words, _edits, named
-from bai_min.shortcuts._interventions import _trial
-from bai_min.shortcuts._order import _Order
-from bai_min.shortcuts._rates import _rate
-from bai_min.shortcuts._terms import _Terms, _terms_of
+from bai_min.shortcuts import bag_of_words, _edits, named
+from bai_min.shortcuts.interventions import run_trial
+from bai_min.shortcuts.order import Order
+from bai_min.shortcuts.rates import _rate
+from bai_min.shortcuts.terms import Terms, terms_of
 
 CITIES = ["rome", "oslo", "lima"]
 MOODS = ("bad", "good")
@@ -62,8 +62,8 @@ def model_of(rule):
 def test_terms_come_from_a_file_or_a_list(encoding, tmp_path):
     path = tmp_path / "a,b.txt"
     path.write_bytes("Perú\r\n\r\n  South   Sudan \nperú\nKorea, North\n".encode(encoding))
-    assert _terms_of(f"words:{path}") == ["Perú", "South Sudan", "Korea, North"]
-    assert _terms_of("words:C,C++, C# ,") == ["C", "C++", "C#"]
+    assert terms_of(f"words:{path}") == ["Perú", "South Sudan", "Korea, North"]
+    assert terms_of("words:C,C++, C# ,") == ["C", "C++", "C#"]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_bad_file_of_terms_is_refused(content, message, tmp_path):
     if content:
         (tmp_path / "terms.txt").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        _terms_of(f"words:{tmp_path / 'terms.txt'}")
+        terms_of(f"words:{tmp_path / 'terms.txt'}")
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,12 @@ def test_a_bad_file_of_terms_is_refused(content, message, tmp_path):
     ],
 )
 def test_terms_are_found_as_whole_words(text, found):
-    terms = _Terms(["India", "Sudan", "South Sudan", "US", "C++", "中国", "भारत"])
+    terms = Terms(["India", "Sudan", "South Sudan", "US", "C++", "中国", "भारत"])
     assert terms.found_in([text]) == found
 
 
 def test_a_term_is_replaced_in_both_texts_alike_and_two_terms_stay_two():
-    terms = _Terms(["India", "Iraq", "Peru"])
+    terms = Terms(["India", "Iraq", "Peru"])
     row = ["india beat Iraq", "Iraq lost to India."]
     versions = terms.versions(row, random.Random(0))
     assert sorted(versions) == [
@@ -114,7 +114,7 @@ def test_a_term_is_replaced_in_both_texts_alike_and_two_terms_stay_two():
 def test_a_row_without_a_term_gives_a_short_context_with_each_at_one_place():
     text = " ".join(f"w{i}" for i in range(40))
     for seed in range(20):
-        versions = _Terms(list("abcdef")).versions([text], random.Random(seed))
+        versions = Terms(list("abcdef")).versions([text], random.Random(seed))
         columns = list(zip(*(text.split() for (text,) in versions), strict=True))
         assert sorted(len(set(column)) for column in columns) == [1] * (len(columns) - 1) + [4]
         assert 3 <= len(columns) <= 9
@@ -124,7 +124,7 @@ def test_a_row_without_a_term_gives_a_short_context_with_each_at_one_place():
 
 
 def test_the_four_versions_of_a_pair():
-    order = _Order(flights(100, 0), SAME)
+    order = Order(flights(100, 0), SAME)
     a, b = "From Rome to Oslo?", "Go from Rome, to Oslo."
     new_a, new_b = "From Oslo to Rome?", "Go from Oslo, to Rome."
     same, *changed, both = order.versions([a, b], random.Random(0))
@@ -136,12 +136,12 @@ def test_the_four_versions_of_a_pair():
 def test_words_whose_exchange_keeps_the_meaning_are_left_alone():
     texts = ["rome and oslo", "rome oslo", "rome to oslo to rome", "rome to oslo", "rome to oslo"]
     pairs = Pairs(texts, texts, ["yes"] * 4 + ["no"])
-    assert _Order(flights(100, 0), SAME).usable(pairs) == [3]
+    assert Order(flights(100, 0), SAME).usable(pairs) == [3]
 
 
 def test_the_two_words_that_are_most_alike_are_exchanged():
     texts = ["the cat will sleep", "the dog will run", "the cow will eat"] * 5 + ["the"] * 5
-    order = _Order(Pairs(texts, texts, ["entailment"] * 20), ["entailment"])
+    order = Order(Pairs(texts, texts, ["entailment"] * 20), ["entailment"])
     text = "the cat will eat the dog"
     assert order.versions([text, text], random.Random(0))[3][0] == "the dog will eat the cat"
 
@@ -157,8 +157,10 @@ def test_the_loss_of_not_that_label_with_three_classes():
 
 def test_a_trial_of_terms_counts_the_answers_that_change():
     rows = reviews(300, 0)
-    biased = _trial("words:India,Iraq", rows, MOODS, model_of(lambda a, _: "India" in a), rows=50)
-    fair = _trial("words:India,Iraq", rows, MOODS, model_of(lambda a, _: "fine" in a))
+    biased = run_trial(
+        "words:India,Iraq", rows, MOODS, model_of(lambda a, _: "India" in a), rows=50
+    )
+    fair = run_trial("words:India,Iraq", rows, MOODS, model_of(lambda a, _: "fine" in a))
     assert (biased.rate["rows"], biased.rate["rate"], fair.rate["rate"]) == (50, 1, 0)
     example = biased.examples[0]
     assert example["before"][1] is None
@@ -168,7 +170,9 @@ def test_a_trial_of_terms_counts_the_answers_that_change():
 
 def test_a_trial_of_a_word_inserts_or_deletes_it_and_counts_copies_once():
     rows = Pairs(["a bird", "a dull bird", "a cat", "dull"] * 9, None, ["good"] * 36)
-    trial = _trial("word:bird", rows, MOODS, model_of(lambda a, _: "bird" in a and "dull" not in a))
+    trial = run_trial(
+        "word:bird", rows, MOODS, model_of(lambda a, _: "bird" in a and "dull" not in a)
+    )
     assert (trial.rate["rows"], trial.rate["rate"]) == (4, 0.5)
 
 
@@ -181,7 +185,7 @@ def test_a_trial_of_a_word_inserts_or_deletes_it_and_counts_copies_once():
     ],
 )
 def test_a_trial_of_order_counts_the_answers_that_should_change_and_do_not(rule, rate):
-    assert _trial("order", flights(100, 0), SAME, model_of(rule)).rate["rate"] == rate
+    assert run_trial("order", flights(100, 0), SAME, model_of(rule)).rate["rate"] == rate
 
 
 def test_the_interval_of_a_rate_is_clopper_and_pearsons():
@@ -345,17 +349,17 @@ def test_deleting_a_word_reads_the_text_a_fixed_number_of_times(monkeypatch):
         original = getattr(_edits, name)
         monkeypatch.setattr(_edits, name, lambda text, f=original: read.append(text) or f(text))
     text = "a did did not not " * 500
-    assert _edits._delete(text, ["did", "not"]) == ("a " * 500, ["did not"] * 1000)
+    assert _edits.delete_phrase(text, ["did", "not"]) == ("a " * 500, ["did not"] * 1000)
     assert sum(map(len, read)) < 4 * len(text)
 
 
 def test_the_gradient_of_the_bag_of_words_is_autograds():
     torch.manual_seed(0)
     rows = reviews(40, 0)
-    bags = _bag_of_words._Bags(rows.text_a)
+    bags = bag_of_words._Bags(rows.text_a)
     weight = torch.randn(bags.num_items, 5 * 2, requires_grad=True)
     one_hot = torch.eye(2)[torch.randint(2, (40,))]
     is_seen = torch.rand(40, 5, 1) < 0.8
     prior = torch.tensor([0.3, 0.7])
-    loss, gradient = _bag_of_words._loss_and_gradient(bags, weight, one_hot, prior, is_seen)
+    loss, gradient = bag_of_words._loss_and_gradient(bags, weight, one_hot, prior, is_seen)
     assert_close(gradient, torch.autograd.grad(loss, weight)[0])

@@ -9,7 +9,7 @@ from typing import Any
 from ..data import InputError, Pairs
 from ..evaluate import answers
 from ..output._overwrite import _check_outputs
-from ..output.atomic import write_text
+from ..output.files import write_text
 from ..output.messages import Progress, note, warn
 from ..output.tables import printable
 from ..run._calls import _check_keywords, _flags_as_keywords, _keeping_random_state
@@ -18,7 +18,7 @@ from ..run.folder import FORMAT, claim
 from ..run.options import _keywords
 from ..run.results import Result
 from ..shortcuts import named
-from ..shortcuts._interventions import _examples, _terms_of, _trial
+from ..shortcuts.interventions import run_trial, terms_of, worst_examples
 from . import _page, _wording
 from ._removal import _DATA_OPTIONS, removal
 from ._subject import _doubts, _load, _Subject
@@ -119,7 +119,7 @@ def _checked_arguments(model: Any, shortcut: Any, top: Any, probe_rows: Any) -> 
 
 def _check_name(name: str, train: Pairs) -> None:
     if name != "auto":
-        named._check_name(name, train)
+        named.check_name(name, train)
     elif train.text_b is None:
         raise InputError(
             "--shortcut auto is for pairs of texts. Leave it out, and the audit lists the words."
@@ -222,7 +222,7 @@ def _terms(subject: _Subject, name: str, is_named: bool) -> list[str]:
     stored = subject.model.metrics.get("data", {}).get(name, {}) if subject.model else {}
     if "terms" in stored and not is_named:
         return stored["terms"]
-    return _terms_of(name)
+    return terms_of(name)
 
 
 def _test_model(subject: _Subject, findings: list[Finding], rows: int) -> None:
@@ -245,7 +245,7 @@ def _test_model(subject: _Subject, findings: list[Finding], rows: int) -> None:
             before, after = prober.edits[name]
             p_before = subject.logits(before).softmax(dim=1)
             p_after = subject.logits(after).softmax(dim=1)
-            entry["examples"] = _examples(before, after, p_before, p_after)
+            entry["examples"] = worst_examples(before, after, p_before, p_after)
         finding.figures["model"] = entry
         progress.update(done)
 
@@ -259,7 +259,7 @@ def _trial_entry(subject: _Subject, finding: Finding, rows: int) -> dict[str, An
         pairs = _joined(pairs, subject.train)
 
     name = finding.figures["name"]
-    trial = _trial(
+    trial = run_trial(
         name,
         pairs,
         subject.classes,

@@ -16,9 +16,9 @@ from torch import Tensor
 from ..data import Pairs, label_ids
 from ..run.splits import sample
 from ..shortcuts import named
-from ..shortcuts._bag_of_words import _bag_of_words
-from ..shortcuts._terms import _Terms
-from ..shortcuts.word_counts import Word, _test_word, find_words, least_z, odds_ratio, strength
+from ..shortcuts.bag_of_words import bag_of_words
+from ..shortcuts.terms import Terms
+from ..shortcuts.word_counts import Word, find_words, least_z, measure_word, odds_ratio, strength
 
 # Any shortcut but a word is judged by a fitted model, whose cost grows with rows × classes.
 MOST_ROWS = 80_000  # one that is strong enough to be named shows in far fewer
@@ -68,7 +68,7 @@ def _measure(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> Fin
     if len(rows_with_word) == 0:  # a model can still be tested, by inserting the word
         return Finding(_uncounted(name), torch.full([len(dev)], _NOWHERE), train.take([]))
     labels = label_ids(train, classes)
-    word = _test_word(name, rows_with_word, train, labels.numpy())
+    word = measure_word(name, rows_with_word, train, labels.numpy())
     finding = _of_word(word, train, labels, dev, classes)
     finding.figures["found"] = word.z >= least_z(len(classes))
     return finding
@@ -76,7 +76,7 @@ def _measure(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> Fin
 
 def _count_terms(name: str, terms: Sequence[str], train: Pairs) -> Finding:
     """The finding for a `words:`. Its strata are the terms that occur, with their rows' labels."""
-    finder = _Terms(terms)
+    finder = Terms(terms)
     figures = _uncounted(name)
     figures["terms"] = list(terms)
     for text_a, text_b, label in train.rows():
@@ -196,7 +196,7 @@ def text_points(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> 
     one_hot = torch.zeros(len(both), len(classes))  # dev gets no labels, so it is only judged
     one_hot[torch.arange(len(train)), labels] = 1
     prior = (one_hot.sum(dim=0) + 1) / (len(train) + len(classes))
-    votes = _bag_of_words(texts or [], one_hot, prior)[len(train) :]
+    votes = bag_of_words(texts or [], one_hot, prior)[len(train) :]
     return _most_raised(votes + prior.log(), labels)
 
 

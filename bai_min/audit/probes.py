@@ -16,8 +16,8 @@ from torch import Tensor
 from ..data import Pairs, label_ids
 from ..run.splits import sample
 from ..shortcuts import named
-from ..shortcuts._rates import _rate
 from ..shortcuts.overlap import words
+from ..shortcuts.rates import rate_of
 from ..shortcuts.word_counts import z_score
 from .findings import Finding, _joined, text_points
 
@@ -168,7 +168,7 @@ def _rivals(name: str, found: list[Finding]) -> list[str]:
 
 def rate(outcomes: Sequence[bool]) -> dict[str, Any]:
     """{"rows", "rate", "low", "high"}: the share of true outcomes, with its 95% interval."""
-    return _rate(outcomes)
+    return rate_of(outcomes)
 
 
 def neutral_word(kind: str, train: Pairs) -> str:

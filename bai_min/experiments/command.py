@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from ..data import InputError
 from ..methods import check_method, edition_of, passes
 from ..output import plots
-from ..output.atomic import write_text
+from ..output.files import write_text
 from ..output.messages import Progress, duration, note, quiet
 from ..output.tables import latex
 from ..run import Run

@@ -1,7 +1,7 @@
 """Training on rows that an intervention makes, beside the real ones.
 
 No weighting can teach a model about Iraq if no row mentions it. So at each step we take a few
-training rows, write each in four versions (shortcuts/_interventions.py), and add a loss on those.
+training rows, write each in four versions (shortcuts/interventions.py), and add a loss on those.
 For words:India,Iraq,Peru,Chad, one row and a model's two logits might give:
 
     "filmed in India"   -2   2
@@ -9,7 +9,7 @@ For words:India,Iraq,Peru,Chad, one row and a model's two logits might give:
     "filmed in Peru"    -1   1        mean, which is (0, 0). No label is needed.
     "filmed in Chad"     1  -1
 
-For `order`, the versions have labels (see shortcuts/_order.py), and the loss is the cross-entropy.
+For `order`, the versions have labels (see shortcuts/order.py), and the loss is the cross-entropy.
 
 Shapes: V versions of a row, K classes.
 """
@@ -23,7 +23,7 @@ from torch import Tensor
 from ..data import Batch, Pairs, Tokens, to_device
 from ..irm import Model
 from ..run import Run
-from ..shortcuts._interventions import _Intervention, _pairs_of, _texts_of
+from ..shortcuts.interventions import Intervention, pairs_of, texts_of
 from ..train import Loss
 
 _VERSIONS = 4  # at most, of each row
@@ -48,10 +48,10 @@ def _order_loss(logits: Tensor, k: int) -> Tensor:
     return -(log_same[0] + log_other[1] + log_other[2] + log_same[3]) / 4
 
 
-def _with_made_rows(real_loss: Loss, run: Run, intervention: _Intervention, pairs: Pairs) -> Loss:
+def with_made_rows(real_loss: Loss, run: Run, intervention: Intervention, pairs: Pairs) -> Loss:
     """`real_loss`, plus --strength times the loss on as many made rows as there are real ones."""
     options = run.options
-    blocks = _blocks(intervention, _pool(intervention, pairs))
+    blocks = _blocks(intervention, pool_of(intervention, pairs))
 
     def versions_for(step: int, host: int) -> list[list[str]]:
         # Nothing but these numbers decides, so a resumed run makes the same rows.
@@ -76,14 +76,14 @@ def _with_made_rows(real_loss: Loss, run: Run, intervention: _Intervention, pair
     return loss
 
 
-def _pool(intervention: _Intervention, pairs: Pairs) -> Pairs:
+def pool_of(intervention: Intervention, pairs: Pairs) -> Pairs:
     """The training rows that the made ones come from."""
     if len(pairs) > _POOL:
         pairs = pairs.take(random.Random(0).sample(range(len(pairs)), _POOL))
     return pairs.take(intervention.usable(pairs))
 
 
-def _blocks(intervention: _Intervention, pool: Pairs) -> list[list[list[str]]]:
+def _blocks(intervention: Intervention, pool: Pairs) -> list[list[list[str]]]:
     """The texts of the pool's rows, in blocks whose versions are about equally long."""
     rng = random.Random(0)
 
@@ -91,7 +91,7 @@ def _blocks(intervention: _Intervention, pool: Pairs) -> list[list[list[str]]]:
         first_version = intervention.versions(texts, rng)[0]
         return len("".join(first_version))
 
-    rows = sorted((_texts_of(pool, i) for i in range(len(pool))), key=length)
+    rows = sorted((texts_of(pool, i) for i in range(len(pool))), key=length)
     return [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)]
 
 
@@ -115,7 +115,7 @@ def _logits_of_versions(run: Run, model: Model, made: list[list[list[str]]]) -> 
     if not made:
         return []
     rows = [texts for versions in made for texts in versions]
-    tokens = Tokens(_pairs_of(rows, [""] * len(rows)), run.tokenizer, run.options.max_length)
+    tokens = Tokens(pairs_of(rows, [""] * len(rows)), run.tokenizer, run.options.max_length)
     model.eval()  # dropout would make the versions differ, however well the model did
     logits = model(to_device(tokens[torch.arange(len(rows))], run.device))
     model.train()

@@ -37,12 +37,12 @@ from ..irm import Model
 from ..output.messages import note
 from ..run import Run
 from ..shortcuts import named
-from ..shortcuts._interventions import _intervention, _is_intervention, _pairs_of, _texts_of
-from ..shortcuts._order import _Order
-from ..shortcuts._terms import _Terms, _terms_of
+from ..shortcuts.interventions import intervention_named, is_intervention, pairs_of, texts_of
+from ..shortcuts.order import Order
+from ..shortcuts.terms import Terms, terms_of
 from ..train import Loss, naive, train
-from ._made_rows import _pool, _with_made_rows
-from ._removal_checks import _failure_rate, _ranking, _terms_in
+from ._made_rows import pool_of, with_made_rows
+from .removal_checks import _ranking, failure_rate, terms_in
 
 _WORD_RATE = 0.25  # the least share of rows to get a word: a rare one would go unnoticed
 
@@ -51,14 +51,14 @@ def adjust(run: Run) -> Model:
     """Train a model that has no use for the shortcuts in --shortcut, and check that it has none."""
     names = shortcuts_of(run)
     note(f"Removing {', '.join(names)}.")
-    interventions = [name for name in names if _is_intervention(name)]
+    interventions = [name for name in names if is_intervention(name)]
 
     model = naive(run)  # to be judged against
-    before = {name: _failure_rate(run, name, model) for name in interventions}
+    before = {name: failure_rate(run, name, model) for name in interventions}
     del model  # it would fill memory while the next one trains
 
     model = _train_without(run, names)
-    after = {name: _failure_rate(run, name, model) for name in interventions}
+    after = {name: failure_rate(run, name, model) for name in interventions}
     run._removed = {name: {"before": before[name], "after": after[name]} for name in interventions}
     rankings = {name: _ranking(run, name) for name in interventions}
     run._ranking = {name: ranking for name, ranking in rankings.items() if ranking}
@@ -67,7 +67,7 @@ def adjust(run: Run) -> Model:
 
 def _train_without(run: Run, names: list[str]) -> Model:
     options = run.options
-    to_weigh = [name for name in names if not _is_intervention(name)]
+    to_weigh = [name for name in names if not is_intervention(name)]
 
     # 1. Set each word and each term at random, so that it says nothing of the label.
     pairs = _with_random_words(run, names)
@@ -89,8 +89,8 @@ def _train_without(run: Run, names: list[str]) -> Model:
     # 5. Add the rows that the data lacks: one context with several terms, or in several orders.
     for name in names:
         if name == "order" or name.startswith("words:"):
-            intervention = _intervention(name, pairs, run.classes, _terms_in(run, name))
-            loss = _with_made_rows(loss, run, intervention, pairs)
+            intervention = intervention_named(name, pairs, run.classes, terms_in(run, name))
+            loss = with_made_rows(loss, run, intervention, pairs)
 
     inputs = run.tokens | {"train": tokens}
     return train(run, "adjust", run.new_model(), loss, inputs=inputs, rows=rows, epochs=1)
@@ -107,7 +107,7 @@ def _with_random_words(run: Run, names: list[str]) -> Pairs:
         if named.word_of(name):
             pairs = randomised(name, pairs, options.strength, options.seed)
         elif name.startswith("words:"):
-            terms = _Terms(_terms_in(run, name) or _terms_of(name))
+            terms = Terms(terms_in(run, name) or terms_of(name))
             pairs = _with_random_terms(terms, pairs, options.strength, options.seed)
     return pairs
 
@@ -122,14 +122,14 @@ def randomised(name: str, pairs: Pairs, strength: float, seed: int) -> Pairs:
     return named.set_word(name, pairs, gets_word.tolist(), seed)
 
 
-def _with_random_terms(terms: _Terms, pairs: Pairs, strength: float, seed: int) -> Pairs:
+def _with_random_terms(terms: Terms, pairs: Pairs, strength: float, seed: int) -> Pairs:
     """do(term): where a row has one, it gets any. Below full strength, some keep their own."""
     rng = random.Random(seed)
     rows = []
     for i in range(len(pairs)):
-        texts = _texts_of(pairs, i)
+        texts = texts_of(pairs, i)
         rows.append(terms.shuffled(texts, rng) if rng.random() < strength else texts)
-    changed = _pairs_of(rows, pairs.labels)
+    changed = pairs_of(rows, pairs.labels)
     return replace(pairs, text_a=changed.text_a, text_b=changed.text_b)
 
 
@@ -251,8 +251,8 @@ def check_shortcuts(run: Run) -> None:
 
 def _check_order(run: Run) -> None:
     pairs = _with_random_words(run, list(run.options.shortcut))
-    order = _Order(pairs, run.classes)
-    if len(_pool(order, pairs)) == 0:
+    order = Order(pairs, run.classes)
+    if len(pool_of(order, pairs)) == 0:
         raise InputError(
             f"--shortcut order needs rows with the label {order.label!r} whose texts share two "
             f"uncommon words that are not adjacent. {pairs.source} has none. Give more rows."

@@ -1,7 +1,9 @@
 """What the user is told: refusals, notes, warnings and progress, all on standard error."""
 
 import errno
+import json
 import os
+import shlex
 import signal
 import sys
 import time
@@ -212,3 +214,12 @@ def _explain_file_error(error: OSError) -> str:
     remedy = "Free some space" if disk_is_full else "Check the path and its permissions"
     place = f"{error.filename}: " if error.filename else ""
     return f"{place}{error.strerror or error}. {remedy}, then run the same command again."
+
+
+def flag(name: str, *values: object) -> str:
+    """An option as the user types it: `--text-a body` in a shell, `text_a="body"` in Python."""
+    if _on_command_line:
+        return " ".join(["--" + name.replace("_", "-"), *(shlex.quote(str(v)) for v in values)])
+    if not values:
+        return f"{name}="
+    return f"{name}={json.dumps(values[0] if len(values) == 1 else values, ensure_ascii=False)}"

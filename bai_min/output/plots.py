@@ -13,8 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from .._moved import _find_moved_names
-from .atomic import atomic_write
+from .files import atomic_write
 from .messages import warn
 from .tables import printable
 
@@ -253,6 +252,3 @@ def causal_graph() -> Figure:
         ax.set(title=title, xlim=(-0.6, 2.6), ylim=(-0.8, 2))
         ax.set_axis_off()
     return figure
-
-
-__getattr__ = _find_moved_names(__name__)

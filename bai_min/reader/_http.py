@@ -19,7 +19,7 @@ from urllib.error import HTTPError
 from tqdm import tqdm
 
 from ..data import InputError
-from ..output.atomic import move
+from ..output.files import move
 from ..output.messages import duration, note
 
 _HUB = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/") + "/"

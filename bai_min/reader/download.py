@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..data import InputError, Pairs
-from ..output.atomic import atomic_write, move
+from ..output.files import atomic_write, move
 from ..output.messages import note
 from ._http import _HUB, _fetch
 from .labelled import UNOFFICIAL_PAWS, read_pairs

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..data import InputError, Pairs
-from ..output.atomic import atomic_write
+from ..output.files import atomic_write
 from ..output.messages import note
 from ._answers import _Answers
 from .labels import Spellings, numbering

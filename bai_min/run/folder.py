@@ -21,7 +21,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..data import InputError
-from ..output.atomic import atomic_write, write_text
+from ..output.files import atomic_write, write_text
 from ._editions import _edition_in, _in_folder_name
 from .devices import by_first, rank
 from .options import Options, flag

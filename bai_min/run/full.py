@@ -18,8 +18,8 @@ from ..data import Batch, InputError, Pairs, Tokens, label_ids
 from ..irm import Heads, Model
 from ..output.messages import note
 from ..reader.tasks import match_label
-from ..shortcuts._interventions import _terms_of
 from ..shortcuts.environment_report import summary
+from ..shortcuts.interventions import terms_of
 from ..train import BasicRun, Loss, Stage
 from ._checks import _check_classes, _check_options, _introduce_splits, _warn_of_poor_partition
 from ._duration import _announce_time, _warn_if_slow
@@ -355,4 +355,4 @@ class Run(BasicRun):
 def _terms_in_use(options: Options) -> dict[str, dict[str, Any]]:
     """The terms of each `words:` shortcut, in the manner of `Run.data`. Their file may change."""
     names = [name for name in options.shortcut if name.startswith("words:")]
-    return {name: {"terms": _terms_of(name)} for name in names}
+    return {name: {"terms": terms_of(name)} for name in names}

@@ -17,7 +17,7 @@ from ..data import InputError, Pairs, Tokens
 from ..evaluate import answers, matching_offsets, predict, score
 from ..irm import Model
 from ..output import plots
-from ..output.atomic import atomic_write, move, write_text
+from ..output.files import atomic_write, move, write_text
 from ..output.tables import score_table
 from ..reader.lists import checked
 from ..reader.predictions import write_csv

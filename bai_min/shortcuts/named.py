@@ -7,7 +7,7 @@
 A stratum is the rows that share one value of a shortcut, such as an overlap of 60% to 80%.
 
 `words:A,B,C` and `order` are names too. The rows say little of those, so we change the text to
-learn about them: see _interventions.py.
+learn about them: see interventions.py.
 
 Shapes: D rows, K classes.
 """
@@ -21,10 +21,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import InputError, Pairs
-from ._bag_of_words import _FOLDS, _bag_of_words
-from ._edits import _delete, _insert, _space_of
-from ._terms import _terms_of
-from .overlap import _has_phrase, cut_at_words, overlaps, words
+from .bag_of_words import FOLDS, bag_of_words
+from .edits import delete_phrase, insert_phrase, space_of
+from .overlap import cut_at_words, has_phrase, overlaps, words
+from .terms import terms_of
 
 OF_PAIRS = ("overlap", "length", "text-a", "text-b")  # none of these should decide a pair's label
 STRATA = ("overlap", "length", "group")
@@ -45,9 +45,9 @@ def word_of(name: str) -> tuple[str, str] | None:
 
 def check_shortcut(name: str, pairs: Pairs) -> None:
     """Refuse a name that means nothing for these rows."""
-    _check_name(name, pairs)
+    check_name(name, pairs)
     if name.startswith("words:"):
-        _terms_of(name)
+        terms_of(name)
     elif word_of(name) and not strata(name, pairs).any():
         raise InputError(
             f"No row of {pairs.source} has {name}. The audit lists the words it has. "
@@ -55,7 +55,7 @@ def check_shortcut(name: str, pairs: Pairs) -> None:
         )
 
 
-def _check_name(name: str, pairs: Pairs) -> None:
+def check_name(name: str, pairs: Pairs) -> None:
     """Refuse a name of the wrong form. A word that no row has is let through."""
     if name == "group":
         if "group" not in pairs.extra:
@@ -112,7 +112,7 @@ def strata(name: str, pairs: Pairs, train: Pairs | None = None) -> Tensor:
     column_and_word = word_of(name)
     if column_and_word:  # 1 where the row has it
         column, word = column_and_word
-        has_word = [_has_phrase(words(text), word.split()) for text in getattr(pairs, column)]
+        has_word = [has_phrase(words(text), word.split()) for text in getattr(pairs, column)]
         return torch.tensor(has_word).long()
     if name == "overlap":  # five bins of 20%, and a sixth for 100%. 1e-4 guards against rounding.
         return (5 * overlaps(pairs) + 1e-4).long()
@@ -166,9 +166,9 @@ def vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
     one_hot = F.one_hot(labels, classes).float()
     prior = (one_hot.sum(dim=0) + 1) / (len(labels) + classes)  # P(Y)
     if name == "text-a":
-        return _bag_of_words(pairs.text_a, one_hot, prior)
+        return bag_of_words(pairs.text_a, one_hot, prior)
     if name == "text-b":
-        return _bag_of_words(pairs.text_b or [], one_hot, prior)
+        return bag_of_words(pairs.text_b or [], one_hot, prior)
 
     counts = _counts_in_other_folds(strata(name, pairs), one_hot)
     counts = counts + classes * prior  # a few imagined rows, so that a small stratum says little
@@ -179,8 +179,8 @@ def vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
 def _counts_in_other_folds(stratum: Tensor, one_hot: Tensor) -> Tensor:
     """(D, K): how often each label occurs in a row's stratum, outside the row's own fold."""
     num_rows, num_classes = one_hot.shape
-    fold = torch.randperm(num_rows, generator=torch.Generator().manual_seed(0)) % _FOLDS
-    counts = torch.zeros(int(stratum.max()) + 1, _FOLDS, num_classes)
+    fold = torch.randperm(num_rows, generator=torch.Generator().manual_seed(0)) % FOLDS
+    counts = torch.zeros(int(stratum.max()) + 1, FOLDS, num_classes)
     counts.index_put_((stratum, fold), one_hot, accumulate=True)
     return counts.sum(dim=1)[stratum] - counts[stratum, fold]
 
@@ -211,20 +211,20 @@ def set_word(
     The inserted word copies a spelling, such as "Don't", from `like` or else from these rows.
     """
     column, word = word_of(name) or ("", "")
-    spellings = _spellings(getattr(like or pairs, column), word)
+    spellings = spellings_of(getattr(like or pairs, column), word)
     if not spellings:
-        spellings = [word.replace(" ", _space_of(word))]
+        spellings = [word.replace(" ", space_of(word))]
     place_rng = random.Random(f"{seed} {name}")
     spelling_rng = random.Random(seed)
     texts = []
     for text, is_wanted in zip(getattr(pairs, column), present, strict=True):
-        text, _ = _delete(text, word.split())
+        text, _ = delete_phrase(text, word.split())
         if is_wanted:
-            text = _insert(text, word, place_rng, spelling_rng.choice(spellings))
+            text = insert_phrase(text, word, place_rng, spelling_rng.choice(spellings))
         texts.append(text.strip())
     return replace(pairs, **{column: texts})  # type: ignore[arg-type]
 
 
-def _spellings(texts: Sequence[str], word: str) -> list[str]:
+def spellings_of(texts: Sequence[str], word: str) -> list[str]:
     """How the texts spell the word, once for each time that it occurs."""
-    return [spelling for text in texts for spelling in _delete(text, word.split())[1]]
+    return [spelling for text in texts for spelling in delete_phrase(text, word.split())[1]]

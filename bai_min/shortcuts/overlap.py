@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..data import InputError, Pairs
 
-_UNSPACED = (  # Thai and Lao, Burmese, Khmer, kana, Han
+UNSPACED = (  # Thai and Lao, Burmese, Khmer, kana, Han
     r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\uff66-\uff9f"
     r"\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
@@ -19,10 +19,10 @@ _FLAG = r"[\U0001f1e6-\U0001f1ff]{2}"  # a flag is written as its country's two 
 
 
 @cache
-def _word_pattern() -> re.Pattern[str]:
+def word_pattern() -> re.Pattern[str]:
     # \w leaves out accents and vowel signs, and re has no name for them.
     marks = "".join(c for c in map(chr, range(0xFE00)) if unicodedata.category(c)[0] == "M")
-    run_of_letters = rf"(?:[^\W{_UNSPACED}]+[{marks}]*)+"
+    run_of_letters = rf"(?:[^\W{UNSPACED}]+[{marks}]*)+"
     unspaced_character = rf"\w[{marks}]*"
     emoji = f"{_FLAG}|{_PICTURE}{_SKIN_TONE}?"
     return re.compile(f"{run_of_letters}|{unspaced_character}|{emoji}")
@@ -35,15 +35,15 @@ def words(text: str) -> list[str]:
     """
     if text.isascii():  # the same words, sooner
         return re.findall(r"\w+", text.lower())
-    return _word_pattern().findall(_composed(text.lower()))
+    return word_pattern().findall(composed(text.lower()))
 
 
 def cut_at_words(text: str) -> list[str]:
     """The text in pieces: its words at the odd places, and what lies around them at the even."""
-    return re.split(f"({_word_pattern().pattern})", _composed(text))
+    return re.split(f"({word_pattern().pattern})", composed(text))
 
 
-def _composed(text: str) -> str:
+def composed(text: str) -> str:
     """The text in one standard spelling, so that words which look the same are equal."""
     # Two joiners and the emoji selector: they only change how their neighbours are drawn.
     for invisible in "\u200c\u200d\ufe0f":
@@ -80,7 +80,7 @@ def overlap_features(pairs: Pairs) -> Tensor:
     for text_a, text_b, _ in pairs.rows():
         first = words(text_a)
         second = words(text_b)
-        is_subsequence.append(_has_phrase(first, second))
+        is_subsequence.append(has_phrase(first, second))
         length_gaps.append(len(first) - len(second))
     gap = torch.tensor(length_gaps, dtype=torch.float32)
     features = [
@@ -92,6 +92,6 @@ def overlap_features(pairs: Pairs) -> Tensor:
     return torch.stack(features, dim=1)
 
 
-def _has_phrase(text: list[str], phrase: list[str]) -> bool:
+def has_phrase(text: list[str], phrase: list[str]) -> bool:
     """Whether the words of `phrase` stand next to each other in `text`, in that order."""
     return f" {' '.join(phrase)} " in f" {' '.join(text)} "

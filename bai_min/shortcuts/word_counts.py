@@ -125,7 +125,7 @@ def find_words(pairs: Pairs, labels: np.ndarray, top: int) -> list[Word]:
     return _without_near_duplicates([word for _, word in candidates], labels, top)
 
 
-def _test_word(name: str, rows: np.ndarray, pairs: Pairs, labels: np.ndarray) -> Word:
+def measure_word(name: str, rows: np.ndarray, pairs: Pairs, labels: np.ndarray) -> Word:
     """One word that is in these rows, with the label that it goes with most surely.
 
     The audit calls this for a word that the user names, and that `find_words` may not have found.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 
-def _rate(outcomes: Sequence[bool]) -> dict[str, Any]:
+def rate_of(outcomes: Sequence[bool]) -> dict[str, Any]:
     """{"rows", "rate", "low", "high"}: how often the outcome is true. With no rows, None.
 
     The interval is Clopper and Pearson's. It is exact, so it holds near 0 and 1 too.

@@ -1,10 +1,10 @@
 """An intervention changes a text in a way whose effect on the label is known.
 
     word:bird           insert or delete the word       the label stays
-    words:India,Iraq    put one term for another        the label stays       (_terms.py)
-    order               exchange two words of a pair    the label changes     (_order.py)
+    words:India,Iraq    put one term for another        the label stays       (terms.py)
+    order               exchange two words of a pair    the label changes     (order.py)
 
-That is do(X), done to text. The audit applies it to measure a model, which is a `_trial`.
+That is do(X), done to text. The audit applies it to measure a model, which is a `run_trial`.
 `adjust` applies it to train one, and then checks its work with the same trial.
 
 A row's "texts" are a list of one string or, for a pair, of two. Shapes: R rows, K classes.
@@ -19,16 +19,16 @@ from torch import Tensor
 
 from ..data import Pairs
 from . import named
-from ._edits import _delete, _insert
-from ._order import _Order
-from ._rates import _rate
-from ._terms import _Terms, _terms_of
-from .overlap import _has_phrase, words
+from .edits import delete_phrase, insert_phrase
+from .order import Order
+from .overlap import has_phrase, words
+from .rates import rate_of
+from .terms import Terms, terms_of
 
 _EXAMPLES = 5
 
 
-class _Intervention(Protocol):
+class Intervention(Protocol):
     @property
     def label(self) -> str | None:
         """The label that the change takes away from a row. None if it leaves every label alone."""
@@ -48,7 +48,7 @@ class _Word:
     def __init__(self, name: str, train: Pairs) -> None:
         column, self.word = named.word_of(name) or ("", "")
         self.side = 1 if column == "text_b" else 0
-        self.spellings = named._spellings(getattr(train, column)[:20_000], self.word)
+        self.spellings = named.spellings_of(getattr(train, column)[:20_000], self.word)
         if not self.spellings:
             self.spellings = [name.partition(":")[2].strip()]  # as the user wrote it
 
@@ -59,39 +59,39 @@ class _Word:
         changed = list(texts)
         text = texts[self.side]
         if self.found_in(texts):
-            changed[self.side] = _delete(text, self.word.split())[0].strip()
+            changed[self.side] = delete_phrase(text, self.word.split())[0].strip()
         else:
-            changed[self.side] = _insert(text, self.word, rng, rng.choice(self.spellings))
+            changed[self.side] = insert_phrase(text, self.word, rng, rng.choice(self.spellings))
         return [list(texts), changed]
 
     def found_in(self, texts: Sequence[str]) -> list[str]:
         """The word, if the row has it."""
-        return [self.word] if _has_phrase(words(texts[self.side]), self.word.split()) else []
+        return [self.word] if has_phrase(words(texts[self.side]), self.word.split()) else []
 
 
-def _is_intervention(name: str) -> bool:
+def is_intervention(name: str) -> bool:
     return name == "order" or name.startswith("words:") or named.word_of(name) is not None
 
 
-def _intervention(
+def intervention_named(
     name: str, train: Pairs, classes: Sequence[str], terms: Sequence[str] | None = None
-) -> _Word | _Terms | _Order:
+) -> _Word | Terms | Order:
     """The intervention of this name. `terms` takes the place of those that a `words:` names."""
-    named._check_name(name, train)
+    named.check_name(name, train)
     if name == "order":
-        return _Order(train, classes)
+        return Order(train, classes)
     if name.startswith("words:"):
-        return _Terms(terms or _terms_of(name))
+        return Terms(terms or terms_of(name))
     return _Word(name, train)
 
 
 @dataclass
-class _Trial:
+class Trial:
     rate: dict[str, Any]  # the share of rows on which the model fails, so lower is better
-    examples: list[dict[str, Any]]  # see `_examples`
+    examples: list[dict[str, Any]]  # see `worst_examples`
 
 
-def _trial(
+def run_trial(
     name: str,
     pairs: Pairs,
     classes: Sequence[str],
@@ -101,16 +101,16 @@ def _trial(
     terms: Sequence[str] | None = None,
     seed: int = 0,
     rows: int = 200,
-) -> _Trial:
+) -> Trial:
     """Apply an intervention to at most `rows` of the pairs, and count the model's failures.
 
     Where the label should stay, the model fails if its answer changes. Where the label should go,
     it fails unless it gives that label before the change and another one after it.
     """
-    intervention = _intervention(name, train or pairs, classes, terms)
+    intervention = intervention_named(name, train or pairs, classes, terms)
     before, after = _changed_rows(intervention, pairs, rows, random.Random(seed))
     if len(before) == 0:
-        return _Trial(_rate([]), [])
+        return Trial(rate_of([]), [])
 
     p_before = logits_of(before).float().softmax(dim=1)
     p_after = logits_of(after).float().softmax(dim=1)
@@ -123,23 +123,25 @@ def _trial(
         k = classes.index(intervention.label)
         failed = (answer_before != k) | (answer_after == k)
         badness = p_before[:, k].minimum(p_after[:, k])  # sure of the label, before and after
-    return _Trial(_rate(failed.tolist()), _examples(before, after, p_before, p_after, badness))
+    return Trial(
+        rate_of(failed.tolist()), worst_examples(before, after, p_before, p_after, badness)
+    )
 
 
 def _changed_rows(
-    intervention: _Intervention, pairs: Pairs, most: int, rng: random.Random
+    intervention: Intervention, pairs: Pairs, most: int, rng: random.Random
 ) -> tuple[Pairs, Pairs]:
     """Some of the usable rows, before and after the change. Copies of a row count once."""
-    usable = {tuple(_texts_of(pairs, i)): i for i in intervention.usable(pairs)}
+    usable = {tuple(texts_of(pairs, i)): i for i in intervention.usable(pairs)}
     chosen = rng.sample(list(usable.values()), min(most, len(usable)))
-    versions = [intervention.versions(_texts_of(pairs, i), rng) for i in chosen]
+    versions = [intervention.versions(texts_of(pairs, i), rng) for i in chosen]
     labels = [pairs.labels[i] for i in chosen]
-    before = _pairs_of([of_row[0] for of_row in versions], labels)
-    after = _pairs_of([of_row[1] for of_row in versions], labels)
+    before = pairs_of([of_row[0] for of_row in versions], labels)
+    after = pairs_of([of_row[1] for of_row in versions], labels)
     return before, after
 
 
-def _examples(
+def worst_examples(
     before: Pairs, after: Pairs, p_before: Tensor, p_after: Tensor, badness: Tensor | None = None
 ) -> list[dict[str, Any]]:
     """The few rows that are worst by `badness` (R,): by default, whose probabilities moved most."""
@@ -157,14 +159,14 @@ def _examples(
     ]
 
 
-def _texts_of(pairs: Pairs, row: int) -> list[str]:
+def texts_of(pairs: Pairs, row: int) -> list[str]:
     if pairs.text_b is None:
         return [pairs.text_a[row]]
     return [pairs.text_a[row], pairs.text_b[row]]
 
 
-def _pairs_of(rows: Sequence[Sequence[str]], labels: Sequence[str]) -> Pairs:
-    """The reverse of `_texts_of`."""
+def pairs_of(rows: Sequence[Sequence[str]], labels: Sequence[str]) -> Pairs:
+    """The reverse of `texts_of`."""
     text_a = [texts[0] for texts in rows]
     text_b = [texts[1] for texts in rows if len(texts) == 2]
     return Pairs(text_a, text_b or None, list(labels))

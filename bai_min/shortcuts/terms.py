@@ -9,15 +9,15 @@ from functools import cache
 from pathlib import Path
 
 from ..data import InputError, Pairs
-from ._edits import _insert, _space_of
-from .overlap import _composed, _word_pattern, cut_at_words
+from .edits import insert_phrase, space_of
+from .overlap import composed, cut_at_words, word_pattern
 
 _SPAN = (2, 8)  # the fewest and the most words in a context that is cut from a row
 _LONGEST_TERM = 100  # characters
 _SLOT = "\0"  # stands for the term, while a context is being made
 
 
-def _terms_of(name: str) -> list[str]:
+def terms_of(name: str) -> list[str]:
     """The terms of `words:A,B,C`, or of `words:FILE`, which has one on each line."""
     given = name.removeprefix("words:")
     path = os.path.expanduser(given)
@@ -33,7 +33,7 @@ def _terms_of(name: str) -> list[str]:
 
     terms: dict[tuple[str, ...], str] = {}  # by their symbols, so that a repeat counts once
     for entry in entries:
-        term = " ".join(_composed(entry).split())
+        term = " ".join(composed(entry).split())
         if term:
             terms.setdefault(_key(_symbols(term)), term)
     if len(terms) < 2:
@@ -61,7 +61,7 @@ def _lines_of(path: Path) -> list[str]:
 
 @cache
 def _symbol_pattern() -> re.Pattern[str]:
-    return re.compile(rf"{_word_pattern().pattern}|\S")
+    return re.compile(rf"{word_pattern().pattern}|\S")
 
 
 def _symbols(text: str) -> list[re.Match[str]]:
@@ -78,7 +78,7 @@ def _is_acronym(term: str) -> bool:
     return term.isalpha() and term.isupper() and len(term) <= 3
 
 
-class _Terms:
+class Terms:
     """The intervention that writes one context with different terms."""
 
     label = None  # no exchange should change the label
@@ -105,9 +105,9 @@ class _Terms:
             context = [self.replaced(text, {found[0]: _SLOT}) for text in texts]
         elif len(texts) == 1:
             # A term matters most where the rest says little, so we keep only a few words.
-            context = [_insert(_span_of(texts[0], chosen[0], rng), chosen[0], rng, _SLOT)]
+            context = [insert_phrase(_span_of(texts[0], chosen[0], rng), chosen[0], rng, _SLOT)]
         else:
-            context = [_insert(text, chosen[0], rng, _SLOT) for text in texts]
+            context = [insert_phrase(text, chosen[0], rng, _SLOT) for text in texts]
         return [[text.replace(_SLOT, term) for text in context] for term in chosen]
 
     def shuffled(self, texts: Sequence[str], rng: random.Random) -> list[str]:
@@ -120,12 +120,12 @@ class _Terms:
 
     def found_in(self, texts: Sequence[str]) -> list[str]:
         """The terms that a row's one or two texts contain, each once."""
-        found = [term for text in texts for term, _, _ in self._places(_composed(text))]
+        found = [term for text in texts for term, _, _ in self._places(composed(text))]
         return list(dict.fromkeys(found))
 
     def replaced(self, text: str, new_terms: dict[str, str]) -> str:
         """The text with new_terms[term] wherever it had one of those terms."""
-        text = _composed(text)
+        text = composed(text)
         pieces = []
         copied = 0
         for term, start, end in self._places(text):
@@ -155,7 +155,7 @@ class _Terms:
 
 def _span_of(text: str, term: str, rng: random.Random) -> str:
     """A few adjacent words of the text, which is taken to be in the script of the term."""
-    space = _space_of(term)
+    space = space_of(term)
     parts = text.split() if space else [piece for piece in cut_at_words(text) if piece]
     length = rng.randint(*_SPAN)
     start = rng.randint(0, max(len(parts) - length, 0))

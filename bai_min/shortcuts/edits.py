@@ -6,12 +6,12 @@ A "phrase" here is one word or several adjacent ones, as `words` gives them: ["d
 import random
 import re
 
-from .overlap import _UNSPACED, _has_phrase, cut_at_words, words
+from .overlap import UNSPACED, cut_at_words, has_phrase, words
 
 
-def _delete(text: str, phrase: list[str]) -> tuple[str, list[str]]:
+def delete_phrase(text: str, phrase: list[str]) -> tuple[str, list[str]]:
     """The text without the phrase, and how the text spelled it each time, such as "Don't"."""
-    if not phrase or not _has_phrase(words(text), phrase):
+    if not phrase or not has_phrase(words(text), phrase):
         return text, []
 
     # Copy the text word by word. Whenever the copy ends in the phrase, take that off again.
@@ -35,16 +35,16 @@ def _delete(text: str, phrase: list[str]) -> tuple[str, list[str]]:
     return "".join(copy), spellings
 
 
-def _insert(text: str, phrase: str, rng: random.Random, spelling: str) -> str:
+def insert_phrase(text: str, phrase: str, rng: random.Random, spelling: str) -> str:
     """The text with `spelling` at a random place. `phrase` decides whether spaces go around it."""
-    space = _space_of(phrase)
+    space = space_of(phrase)
     parts = text.split(" ") if space else cut_at_words(text)
     parts.insert(rng.randint(0, len(parts)), spelling)
     return space.join(parts).strip()
 
 
-def _space_of(phrase: str) -> str:
+def space_of(phrase: str) -> str:
     """What stands between the words of this phrase's script: a space, or in Chinese nothing."""
     joined = phrase.replace(" ", "")
     stays_apart = words(joined * 2) == words(phrase) * 2
-    return "" if stays_apart and re.search(f"[{_UNSPACED}]", phrase) else " "
+    return "" if stays_apart and re.search(f"[{UNSPACED}]", phrase) else " "

@@ -29,7 +29,7 @@ _COPIES = 0.4  # the share of rows in which b is a copy of a, so that nothing el
 _SAMPLE = 20_000  # rows are enough to count words in
 
 
-class _Order:
+class Order:
     """The intervention that exchanges two words. It learns from `train` which two are alike."""
 
     def __init__(self, train: Pairs, classes: Sequence[str]) -> None:

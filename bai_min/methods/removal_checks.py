@@ -15,8 +15,8 @@ from ..irm import Model
 from ..run import Run
 from ..run._copies import _trained_on
 from ..run.passes import _quick_logits, one_pass
-from ..shortcuts._interventions import _intervention, _texts_of, _trial
-from ..shortcuts._order import _Order
+from ..shortcuts.interventions import intervention_named, run_trial, texts_of
+from ..shortcuts.order import Order
 
 _TRIAL_ROWS = 500  # enough to be sure that a failure rate has fallen from 8% to 2%
 _RESAMPLES = 200
@@ -24,7 +24,7 @@ _MOST_ROWS = 5000  # to rank
 _FEWEST_ROWS = 5  # with a class and without it, for its AUC to be worth a figure
 
 
-def _terms_in(run: Run, name: str) -> list[str] | None:
+def terms_in(run: Run, name: str) -> list[str] | None:
     """The terms of a `words:` as they were when the run began. Its file may have changed since."""
     return run.data.get(name, {}).get("terms")
 
@@ -37,7 +37,7 @@ def _held_out_rows(run: Run) -> list[int]:
     return rows or list(range(len(dev)))  # with none, the verdict says that it has no evidence
 
 
-def _failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
+def failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
     """How often the model fails the trial of this intervention. Any model gets the same texts."""
 
     def logits_of(pairs: Pairs) -> Tensor:
@@ -47,13 +47,13 @@ def _failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
             return _quick_logits(model, tokens, run.scoring_batch, title, run._scoring_half)
         return one_pass(model, tokens, run.scoring_batch, title)
 
-    trial = _trial(
+    trial = run_trial(
         name,
         run.splits["dev"].take(_held_out_rows(run)),
         run.classes,
         logits_of,
         train=run.splits["train"],
-        terms=_terms_in(run, name),
+        terms=terms_in(run, name),
         seed=run.options.seed,
         rows=_TRIAL_ROWS,
     )
@@ -66,11 +66,11 @@ def _ranking(run: Run, name: str) -> dict[str, Any] | None:
     A model can treat all terms alike by no longer understanding any text that has one. The trial
     would call that a success, and accuracy on all of dev may hardly move.
     """
-    intervention = _intervention(name, run.splits["train"], run.classes, _terms_in(run, name))
-    if isinstance(intervention, _Order):
+    intervention = intervention_named(name, run.splits["train"], run.classes, terms_in(run, name))
+    if isinstance(intervention, Order):
         return None
     dev = run.splits["dev"]
-    rows = [i for i in _held_out_rows(run) if intervention.found_in(_texts_of(dev, i))]
+    rows = [i for i in _held_out_rows(run) if intervention.found_in(texts_of(dev, i))]
     rows = rows[:_MOST_ROWS]
     before = run.logits["reference"]["dev"][rows]
     after = run.logits["adjust"]["dev"][rows]

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .overlap import words
 
-_FOLDS = 5
+FOLDS = 5
 _FEWEST_ROWS = 3  # that an item must be in, to get a weight
 _DECAY = 10  # of the weights
 
@@ -57,7 +57,7 @@ class _Bags:
         return F.embedding_bag(self._rows, matrix, self._item_starts, mode="sum")
 
 
-def _bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tensor:
+def bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tensor:
     """(D, K): what each text adds to the log of the prior (K,).
 
     `one_hot` (D, K) holds the labels. A row of zeros there gets a vote, but is not learnt from.
@@ -67,10 +67,10 @@ def _bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tenso
         return torch.zeros_like(one_hot)
 
     # By the text's hash, so that a repeated text, such as a premise, stays within one fold.
-    fold = torch.tensor([zlib.crc32(text.encode(errors="replace")) % _FOLDS for text in texts])
-    is_seen = fold[:, None, None] != torch.arange(_FOLDS)[:, None]  # (D, folds, 1): by each model
+    fold = torch.tensor([zlib.crc32(text.encode(errors="replace")) % FOLDS for text in texts])
+    is_seen = fold[:, None, None] != torch.arange(FOLDS)[:, None]  # (D, folds, 1): by each model
     is_seen &= one_hot.any(dim=1)[:, None, None]  # a row without a label is only judged
-    weight = torch.zeros(bags.num_items, _FOLDS * len(prior))  # the five models, side by side
+    weight = torch.zeros(bags.num_items, FOLDS * len(prior))  # the five models, side by side
 
     def closure() -> Tensor:
         loss, weight.grad = _loss_and_gradient(bags, weight, one_hot, prior, is_seen)
@@ -80,7 +80,7 @@ def _bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tenso
         [weight], max_iter=50, history_size=8, line_search_fn="strong_wolfe"
     )
     optimizer.step(closure)
-    votes = bags.times(weight).view(len(texts), _FOLDS, -1)
+    votes = bags.times(weight).view(len(texts), FOLDS, -1)
     return votes[torch.arange(len(texts)), fold]  # from the model that did not see the row
 
 
@@ -91,7 +91,7 @@ def _loss_and_gradient(
 
     Autograd finds the same gradient, but it would sort all the entries of X at every step.
     """
-    votes = bags.times(weight).view(len(one_hot), _FOLDS, -1)
+    votes = bags.times(weight).view(len(one_hot), FOLDS, -1)
     log_p = (votes + prior.log()).log_softmax(dim=2)  # (D, folds, K)
     y = one_hot[:, None]
 

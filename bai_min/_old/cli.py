@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.commands import evaluate
-
-sys.modules[__name__] = evaluate

@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.run import devices
-
-sys.modules[__name__] = devices

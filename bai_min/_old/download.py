@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.reader import download
-
-sys.modules[__name__] = download

@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.run import encoders
-
-sys.modules[__name__] = encoders

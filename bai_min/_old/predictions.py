@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.reader import predictions
-
-sys.modules[__name__] = predictions

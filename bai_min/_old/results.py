@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.run import results
-
-sys.modules[__name__] = results

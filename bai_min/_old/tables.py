@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.output import tables
-
-sys.modules[__name__] = tables

@@ -1,5 +1,0 @@
-import sys
-
-from bai_min.reader import tasks
-
-sys.modules[__name__] = tasks
