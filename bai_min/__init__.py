@@ -5,15 +5,16 @@ those rows into subsets, called environments, so that the shortcut holds in some
 others. It then trains a model that does well in all of them.
 
 The method is in data.py, stratify.py, irm.py, train.py and evaluate.py. Start with train.py.
-To use it on your own data, start with `fit`, `compare` and `bai_min.audit.audit`.
+To use it on your own data, start with `audit`, `fit` and `compare`.
 """
 
+import os
+import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers
-    from .commands._compare import compare
+    from .commands.compare import compare
     from .commands.fit import fit
     from .data import InputError, Pairs
     from .methods import METHODS
@@ -27,20 +28,22 @@ _MODULE_OF = {
     "InputError": ".data",
     "Options": ".run.options",
     "Pairs": ".data",
-    "compare": ".commands._compare",
+    "compare": ".commands.compare",
     "fit": ".commands.fit",
     "open_run": ".run.results",
 }
 
+# Python sets argv[0] to "-m" while it looks for the module of `python -m bai_min.NAME`.
+_is_command = sys.argv[:1] == ["-m"] and any(word.startswith("bai_min.") for word in sys.orig_argv)
+if _is_command and "--help" not in sys.argv and os.environ.get("RANK", "0") == "0":
+    print("Loading PyTorch...", file=sys.stderr)
+
 
 def __getattr__(name: str) -> Any:
     # We import on first use. Otherwise `python -m bai_min.train` would load train.py twice.
-    if name in _MODULE_OF:
-        return getattr(import_module(_MODULE_OF[name], __name__), name)
-    is_public = name.isidentifier() and not name.startswith("_")
-    if is_public and find_spec(f"{__name__}.{name}"):  # a submodule, such as bai_min.audit
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name], __name__), name)
 
 
 def __dir__() -> list[str]:

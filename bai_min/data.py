@@ -2,26 +2,39 @@
 
 `Pairs` holds the texts and labels of one split. `Tokens` holds the same texts as token ids.
 `shuffled_batches` chooses the rows of each training step, and a `Batch` carries them to the loss.
+The end of the file has the little plumbing that the other four need.
 
 Shapes: D rows in a split, B rows in a batch, H features from the encoder.
 """
 
 import hashlib
 import json
+import logging
 import math
+import os
+import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, is_dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from tqdm.auto import tqdm  # it comes with transformers
+
+log = logging.getLogger(__package__)
 
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"InputError: {self}"]  # all that a notebook shows
 
 
 @dataclass
@@ -102,19 +115,22 @@ class Tokens:
         self.pad_id = tokenizer.pad_token_id
         self.pad_left = tokenizer.padding_side == "left"
         self.max_length = max_length
-        self.truncated = 0  # how many rows were longer than max_length
 
         pieces = defaultdict(list)
         lengths: list[int] = []
         for start in range(0, len(pairs), 256):  # Python lists of all the ids would fill memory
             chunk = pairs.take(range(start, min(start + 256, len(pairs))))
-            encoded = _tokenize(chunk, tokenizer, max_length)
+            encoded = tokenizer(
+                chunk.text_a,
+                chunk.text_b,
+                max_length=max_length,
+                truncation=True,
+                return_attention_mask=False,
+            )
             for key, rows in encoded.items():
                 end_to_end = chain.from_iterable(rows)
                 pieces[key].append(np.fromiter(end_to_end, np.int32))
-            chunk_lengths = [len(ids) for ids in encoded["input_ids"]]
-            lengths += chunk_lengths
-            self.truncated += _count_truncated(chunk, chunk_lengths, tokenizer, max_length)
+            lengths += [len(ids) for ids in encoded["input_ids"]]
 
         self.columns = {key: torch.from_numpy(np.concatenate(pieces[key])) for key in pieces}
         self.lengths = torch.tensor(lengths)
@@ -139,28 +155,6 @@ class Tokens:
             batch[key] = torch.full(is_token.shape, padding)
             batch[key][is_token] = values.long()
         return batch
-
-
-def _tokenize(pairs: Pairs, tokenizer: Any, max_length: int) -> dict[str, list[list[int]]]:
-    return tokenizer(
-        pairs.text_a,
-        pairs.text_b,
-        max_length=max_length,
-        truncation=True,
-        return_attention_mask=False,
-    )
-
-
-def _count_truncated(pairs: Pairs, lengths: list[int], tokenizer: Any, max_length: int) -> int:
-    """How many rows lost tokens.
-
-    A row of exactly max_length may just have fitted. So we tokenise those with room for one more.
-    """
-    full_rows = [i for i, length in enumerate(lengths) if length == max_length]
-    if not full_rows:
-        return 0
-    with_one_more = _tokenize(pairs.take(full_rows), tokenizer, max_length + 1)
-    return sum(len(ids) > max_length for ids in with_one_more["input_ids"])
 
 
 class Features:
@@ -188,14 +182,13 @@ class Batch:
 
 
 def to_device(value: Any, device: torch.device) -> Any:
-    """The value with its tensors on the device, also those within a dict or a dataclass."""
+    """The value with its tensors on the device, also those within a dict or a Batch."""
     if isinstance(value, Tensor):
         return value.to(device, non_blocking=device.type == "cuda")
     if isinstance(value, dict):
         return {key: to_device(item, device) for key, item in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
-        moved_fields = to_device(vars(value), device)
-        return type(value)(**moved_fields)
+    if isinstance(value, Batch):
+        return Batch(**to_device(vars(value), device))
     return value
 
 
@@ -215,9 +208,97 @@ def shuffled_batches(rows: Tensor, lengths: Tensor, size: int, seed: int) -> Ite
         yield batches[i]
 
 
-# A copy of the five files needs nothing below this line.
+def draw(weights: Tensor, count: int, seed: int) -> Tensor:
+    """`count` rows in a random order, each about as often as its share of the weights (D,) says.
 
-if __name__ == "__main__":  # python -m bai_min.data
+    Lay the rows end to end, each as long as its weight, and take the row at each of `count` evenly
+    spaced points. Unlike independent draws, that never repeats a row more often than it must.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    order = torch.randperm(len(weights), generator=generator)
+    ends = weights[order].double().cumsum(dim=0)
+    points = (torch.arange(count).double() + 0.5) * ends[-1] / count
+    rows = order[torch.searchsorted(ends, points)]
+    return rows[torch.randperm(count, generator=generator)]
+
+
+# Several GPUs. `torchrun` starts one process for each, and all of them run the same code.
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return dist.get_rank() if processes() > 1 else 0
+
+
+def processes() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def my_parts(rows: Tensor, parts: int) -> Iterator[tuple[Tensor, float]]:
+    """This process's rows of a step in this many parts, each with its share of the step's rows."""
+    for part in range(parts):
+        mine = rows[rank() * parts + part :: processes() * parts]
+        if len(mine) > 0:
+            yield mine, len(mine) / len(rows)
+        else:  # every process needs gradients to add up, so it takes one row, with no weight
+            yield rows[:1], 0.0
+
+
+def add_up(tensor: Tensor) -> Tensor:
+    """Replace the tensor with its sum over the processes."""
+    if processes() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def by_first(compute: Callable[[], Any]) -> Any:
+    """Call `compute` in the first process only. Every process gets its result, or its error."""
+    if processes() == 1:
+        return compute()
+    message: list[Any] = [None]
+    if rank() == 0:
+        try:
+            message = [compute()]
+        except (InputError, OSError) as error:
+            message = [error]
+    dist.broadcast_object_list(message)
+    if isinstance(message[0], Exception):
+        raise message[0]
+    return message[0]
+
+
+# Progress, and files
+
+
+def progress(items: Iterable[Any], title: str, **more: Any) -> Iterable[Any]:
+    """The items, under a bar that shows the time left. A log file gets it every half minute."""
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    seconds = 0.5 if is_watched else 30
+    is_quiet = log.level > logging.INFO or rank() > 0
+    timing = dict(delay=seconds, mininterval=seconds, maxinterval=seconds)
+    return tqdm(items, title, leave=False, disable=is_quiet, **timing, **more)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, and take its place only once every byte is on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(path)  # the name that the user knows
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+if __name__ == "__main__" and __package__ == "bai_min":  # a copy of the five files has no commands
     from .commands import main
 
     main("data")

@@ -11,13 +11,12 @@ Shapes: D rows in a split, K classes.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .data import Features, InputError, Pairs, Tokens, to_device
+from .data import Features, InputError, Pairs, Tokens, progress, to_device
 
 
 @torch.no_grad()
@@ -26,28 +25,24 @@ def predict(
     inputs: Tokens | Features,
     rows: Tensor | None = None,
     batch_size: int = 64,
-    mixed: bool = False,
+    title: str = "scoring",
 ) -> Tensor:
-    """The model's outputs for `rows` (by default all), in that order, without dropout.
-
-    `mixed` computes them in bfloat16.
-    """
+    """The model's outputs for `rows` (by default all), in that order, without dropout."""
     if rows is None:
         rows = torch.arange(len(inputs.lengths))
     device = next(model.parameters()).device
-    precision = torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
     by_length = inputs.lengths[rows].argsort(stable=True)  # so that little of a batch is padding
 
     was_training = model.training
     model.eval()
-    outputs = []
-    with precision:
-        for batch_rows in rows[by_length].split(batch_size):
-            outputs.append(model(to_device(inputs[batch_rows], device)))
+    outputs = torch.empty(0)
+    for places in progress(by_length.split(batch_size), title):
+        batch_outputs = model(to_device(inputs[rows[places]], device))
+        if len(outputs) == 0:  # the first batch shows how wide they are
+            outputs = torch.empty(len(rows), *batch_outputs.shape[1:])
+        outputs[places] = batch_outputs.float().cpu()
     model.train(was_training)
-
-    original_order = by_length.argsort()  # undoes the sorting
-    return torch.cat(outputs).float().cpu()[original_order]
+    return outputs
 
 
 def answers(logits: Tensor, classes: Sequence[str], labels: Iterable[str]) -> list[str]:
@@ -106,22 +101,18 @@ def score(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> dict[str, Any
         "accuracy": sum(correct) / len(labels),
         "majority": max(label_counts.values()) / len(labels),  # the best constant answer's accuracy
         "per_class": per_class,
-        "macro_f1": _macro_f1(per_class, label_counts, Counter(predictions)),
+        "macro_f1": _macro_f1(predictions, labels),
     }
     if len(label_counts) == 2:
         scores["auc"] = _auc_of_two_labels(logits, classes, labels)
     return scores | _scores_by_extra_columns(pairs, correct)
 
 
-def _macro_f1(
-    per_class: dict[str, float], label_counts: Counter[str], prediction_counts: Counter[str]
-) -> float:
+def _macro_f1(predictions: list[str], labels: list[str]) -> float:
     """The mean over the classes of F1 = 2 · hits / (rows of the class + predictions of it)."""
-    f1 = []
-    for name, accuracy in per_class.items():
-        hits = accuracy * label_counts[name]
-        f1.append(2 * hits / (label_counts[name] + prediction_counts[name]))
-    return sum(f1) / len(f1)
+    hits = Counter(label for label, said in zip(labels, predictions, strict=True) if said == label)
+    mentions = Counter(labels) + Counter(predictions)
+    return sum(2 * hits[name] / mentions[name] for name in mentions) / len(mentions)
 
 
 def _auc_of_two_labels(logits: Tensor, classes: Sequence[str], labels: list[str]) -> float:
@@ -215,9 +206,7 @@ def _offset_that_wins(logits: Tensor, offsets: Tensor, k: int, count: int) -> Te
     return (edges[count] + edges[count + 1]) / 2
 
 
-# A copy of the five files needs nothing below this line.
-
-if __name__ == "__main__":  # python -m bai_min.evaluate
+if __name__ == "__main__" and __package__ == "bai_min":  # a copy of the five files has no commands
     from .commands import main
 
     main("evaluate")

@@ -187,9 +187,27 @@ class Encoder(nn.Module):
             name for name, module in network.named_modules() if isinstance(module, nn.Linear)
         ]
         self.last = linear_layers[-1]  # the name of the network's own head
+        self.has_bias = network.get_submodule(self.last).bias is not None
+        config = network.config.get_text_config()
+        self.num_layers = config.num_hidden_layers
+        self.bottom_layer = max((self.num_layers + 1) // 3, 1)  # a third of the way up
+        self.bottom_width = config.hidden_size
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         return self.network(**inputs).logits
+
+    def with_bottom(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The features, and the mean of the tokens after an early layer."""
+        output = self.network(**inputs, output_hidden_states=True)
+        layers = output.get("hidden_states") or output.encoder_hidden_states
+        tokens = layers[self.bottom_layer]  # (B, length, H)
+        is_token = inputs["attention_mask"][..., None]  # 0 where there is padding
+        return output.logits, (tokens * is_token).sum(dim=1) / is_token.sum(dim=1)
+
+    def layers(self) -> nn.ModuleList:
+        """The network's transformer layers. Empty if it repeats a single one, as ALBERT does."""
+        lists = [module for module in self.modules() if isinstance(module, nn.ModuleList)]
+        return next((found for found in lists if len(found) == self.num_layers), nn.ModuleList())
 
     def without_head(self) -> "Encoder":
         """From now on, what the network calls its logits are the features (B, H)."""

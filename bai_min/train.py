@@ -23,6 +23,8 @@ Copied into a package of any name, these five files need only torch, numpy and t
 
 This file has Algorithm 1, then the training loop, then the `run` that both are given. A run holds
 the data and the options, and makes fresh models. Each call of the loop is one "stage" of it.
+Given a folder, a run can be stopped at any time. Calling `bai` again then goes through the same
+stages: each finished one is loaded, and the unfinished one goes on from its last checkpoint.
 
 Shapes: D training rows, B rows in a batch, K classes, H features, n environments.
 """
@@ -30,13 +32,15 @@ Shapes: D training rows, B rows in a batch, K classes, H features, n environment
 from __future__ import annotations
 
 import copy
+import io
 import math
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,11 +48,29 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import stratify
-from .data import Batch, Features, Pairs, Tokens, label_ids, shuffled_batches, to_device
-from .evaluate import predict
+from .data import (
+    Batch,
+    Features,
+    InputError,
+    Pairs,
+    Tokens,
+    add_up,
+    atomic_write,
+    by_first,
+    label_ids,
+    log,
+    my_parts,
+    processes,
+    progress,
+    rank,
+    shuffled_batches,
+    to_device,
+)
+from .evaluate import predict, score
 from .irm import Encoder, Heads, Model, irmv2_loss, relative_variance, set_dropout
 
 Loss = Callable[[Model, Batch], Tensor]  # a mean over the batch's rows
+Inputs = Mapping[str, Tokens | Features]  # what the encoder reads, for each split
 
 
 # Algorithm 1
@@ -83,9 +105,19 @@ def bai(run: BasicRun) -> Model:
 
 def naive(run: BasicRun, predict_train: bool = False) -> Model:
     """Plain fine-tuning. With `predict_train`, its logits (D, K) are kept as `run.reference`."""
-    model = train(run, "reference", run.new_model(), cross_entropy)
+    model = run.new_model()
+    if run.head is None:
+        train(run, "reference", model, cross_entropy)
+    elif "reference" not in run.logits:  # we were given a trained classifier, so we only score it
+        run.record("reference", model.eval(), run.tokens)
+    run.naive_model = copy.deepcopy(model).cpu()
+
     if predict_train:
-        run.reference = run.outputs("reference", run.at_last_step(model))
+        at_last_step = model
+        if run.last_weights:  # `select` chose by looking at a test, which must not shape f_ref
+            at_last_step = copy.deepcopy(model)
+            at_last_step.load_state_dict(run.last_weights)
+        run.reference = run.outputs("reference", at_last_step)
     return model
 
 
@@ -94,21 +126,27 @@ def cross_entropy(model: Model, batch: Batch) -> Tensor:
 
 
 def find_environments(run: BasicRun, n: int) -> Tensor:
-    """Eq. 5 and 6: a membership (D, n), each row's probability of each environment.
+    """A membership (D, n): each row's probability of each environment.
 
     For example, [[1, 0], [1, 0], [0, 1]] puts two rows in environment 0 and one in environment 1.
-    We get it from a matrix M (D, n), which holds a learnt score for each row and environment.
     """
+    membership = run.borrowed.get(n)
+    if membership is None:
+        membership = run.load(f"partition-{n}")
+    if membership is None:
+        torch.manual_seed(run.options.seed)
+        membership = by_first(lambda: run.stratifier(run, n))  # by default, `search`
+        run.save(f"partition-{n}", membership)
+    run.partitions[n] = membership
+    return membership
+
+
+def search(run: BasicRun, n: int) -> Tensor:
+    """Eq. 5 and 6: learn a matrix M (D, n), which has a score for each row and environment."""
     options = run.options
-
-    def solve() -> Tensor:
-        torch.manual_seed(options.seed)
-        matrix = stratify.best_matrix(
-            run.reference, run.labels, n, options.stratify_steps, options.tries
-        )
-        return _membership_of(matrix, options)  # each row goes where its entry of M is largest
-
-    return run.environments(n, solve)
+    steps = options.stratify_steps
+    matrix = stratify.best_matrix(run.reference, run.labels, n, steps, options.tries)
+    return _membership_of(matrix, options)  # each row goes where its entry of M is largest
 
 
 def fine_round(run: BasicRun, membership: Tensor) -> Model:
@@ -172,7 +210,7 @@ def train(
     model: Model,
     loss: Loss,
     *,
-    inputs: Mapping[str, Tokens | Features] | None = None,
+    inputs: Inputs | None = None,
     rows: Tensor | None = None,
     epochs: int | None = None,
     steps: int | None = None,
@@ -182,12 +220,8 @@ def train(
 ) -> Model:
     """Train the model in place, as the stage `name` of the run, and return it.
 
-    This is the usual loop: a batch, its loss, backward, a step. It only goes through three of the
-    run's methods, so that a subclass can add checkpoints or GPUs. Comments say what each does here.
-
     `inputs`, `rows`, `epochs` or `steps`, and `lr` default to the run's tokens, all training rows
-    and its options. `membership` and `scored` do not affect the training: a run that keeps a
-    record notes the environments' sizes, and scores the model afterwards if `scored` is true.
+    and its options. `membership` is only for the record. A helper model need not be `scored`.
     """
     options = run.options
     if inputs is None:
@@ -201,31 +235,129 @@ def train(
     if steps is None:
         steps_per_epoch = math.ceil(len(rows) / options.batch_size)
         steps = steps_per_epoch * (options.epochs if epochs is None else epochs)
+    # The steps after which we look for the best checkpoint: 16 of them, evenly spaced.
+    selects = scored and options.select != "last"
+    looks = {steps * i // 16 for i in range(1, 17)} if selects else set()
 
     model.to(run.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0, fused=True)
-    batches = islice(_endless_batches(rows, inputs["train"].lengths, options), steps)
-    stage = Stage(name, model, optimizer, steps, inputs if scored else {}, membership)
-    objective = run.objective(stage, loss)  # in a BasicRun, this is loss(model, batch)
+    # In float16 a small gradient rounds to 0, so this scales the loss up. Otherwise it is idle.
+    scaler = torch.amp.GradScaler(run.device.type, 2.0**12, enabled=run.half == torch.float16)
+    saved = {"model": model, "optimizer": optimizer, "scaler": scaler}
 
-    for step, step_rows in run.watch(stage, batches):  # like enumerate(batches)
+    # Go on from this stage's checkpoint. A step's rows and random numbers depend only on its
+    # number, so the result is that of an unbroken run. A finished stage has no steps left.
+    state = _resume(run, name, saved)
+    done = state["step"]
+    batches = islice(_endless_batches(rows, inputs["train"].lengths, options), done, None)
+    saved_at = time.monotonic()
+
+    for step in progress(range(done, steps), stage_title(name), initial=done, total=steps):
+        started = time.monotonic()
+        _seed_step(options.seed, step, run.device)
+        step_rows = next(batches)
+
+        # The gradient of the step's rows, part by part. Usually there is one part, of weight 1.
+        step_loss = torch.zeros((), device=run.device)
+        for part, weight in my_parts(step_rows, options.accumulate):
+            labels = run.labels[part]
+            batch = Batch(inputs["train"][part], labels, part, step_rows, step, step / steps)
+            with run.autocast():
+                part_loss = weight * loss(model, to_device(batch, run.device))
+            scaler.scale(part_loss).backward()
+            step_loss += part_loss.detach()
+        if processes() > 1:
+            for tensor in [step_loss, *(p.grad for p in model.parameters() if p.grad is not None)]:
+                add_up(tensor)
+
+        # The step.
+        scaler.unscale_(optimizer)
+        norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
+        _stop_unless_finite(step_loss if scaler.is_enabled() else step_loss + norm, name, step)
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
-        for part, weight in run.parts(step_rows):  # in a BasicRun: all the rows, with weight 1
-            batch = Batch(
-                inputs=inputs["train"][part],
-                labels=run.labels[part],
-                rows=part,
-                whole=step_rows,
-                step=step,
-                progress=step / steps,
-            )
-            batch_loss = weight * objective(to_device(batch, run.device))
-            batch_loss.backward()
-            stage.losses.append(batch_loss.detach())
-        nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
-        optimizer.step()
+        scaler.step(optimizer)  # in float16, this skips a step whose gradient has overflowed
+        scaler.update()
         optimizer.zero_grad()
-    return model.eval()
+        state["step"] = step + 1
+        state["losses"][step + 1] = step_loss.item()
+        state["seconds"] += time.monotonic() - started
+
+        # Look at the model, and remember its weights if they beat every earlier look.
+        if step + 1 in looks:
+            accuracy = _look(run, model, inputs)
+            if all(accuracy > look["accuracy"] for look in state["looks"]):
+                state["best"] = copy.deepcopy(model.state_dict())
+            state["looks"].append({"step": step + 1, "accuracy": accuracy})
+
+        if time.monotonic() - saved_at >= options.checkpoint_every:
+            run.save(name, state | {key: part.state_dict() for key, part in saved.items()})
+            saved_at = time.monotonic()
+
+    # If we looked, the stage ends with the best weights. Otherwise it ends with the last.
+    if state["best"]:
+        state["last"] = copy.deepcopy(model.state_dict())
+        model.load_state_dict(state["best"])
+        state["best"] = None
+    if done < steps:
+        run.save(name, state | {"model": model.state_dict()})
+    run.last_weights = state["last"]
+    run.record(name, model.eval(), inputs if scored else {}, state, membership)
+    return model
+
+
+def _resume(run: BasicRun, name: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Load the stage's checkpoint into the `saved` objects, and return the rest of its state."""
+    if run.folder and name in run.logits:
+        raise InputError(f"Two stages are named {name!r}, and would share a file. Rename one.")
+    model = saved["model"]
+    state = {"step": 0, "seconds": 0.0, "losses": {}, "looks": [], "best": None, "last": None}
+    checkpoint = run.load(name)
+    if checkpoint is None or _shapes(checkpoint["model"]) != _shapes(model.state_dict()):
+        run.forget_the_rest(name)  # it came from another model than the one that we now train
+        if processes() > 1:  # all must start from the same weights
+            for tensor in model.state_dict().values():
+                torch.distributed.broadcast(tensor, src=0)
+        return state
+
+    for key, part in saved.items():
+        if checkpoint.get(key):  # a finished stage keeps only its model
+            part.load_state_dict(checkpoint[key])
+    log.info(f"{stage_title(name)}: resuming after step {checkpoint['step']:,}")
+    return {key: checkpoint.get(key, start) for key, start in state.items()}
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {key: tensor.shape for key, tensor in weights.items()}
+
+
+def _look(run: BasicRun, model: Model, inputs: Inputs) -> float:
+    """The score by which `select` chooses a checkpoint. "ood" peeks at the test set."""
+    split = run.ood if run.options.select == "ood" else "dev"
+    measure = "worst_group" if run.options.select == "worst-group" else "accuracy"
+    with run.autocast():
+        logits = run.predict(model, inputs[str(split)], f"looking at {split}")
+    return score(logits, run.classes, run.splits[str(split)])[measure]
+
+
+def _seed_step(seed: int, step: int, device: torch.device) -> None:
+    value = hash((seed, step, rank())) % 2**32
+    if device.type == "cpu":  # torch.manual_seed would take longer than a step of a tiny model
+        torch.default_generator.manual_seed(value)
+    else:
+        torch.manual_seed(value)
+
+
+def _stop_unless_finite(value: Tensor, name: str, step: int) -> None:
+    if not value.isfinite():
+        raise InputError(
+            f"The loss is not finite at step {step + 1} of {stage_title(name)}. The last good checkpoint "
+            "is kept. Start a new run with a lower lr or penalty, or in the precision float32."
+        )
+
+
+def stage_title(stage: str) -> str:
+    """What users call a stage. The naive model's is stored as "reference", its role in BAI."""
+    return "naive" if stage == "reference" else stage
 
 
 def _endless_batches(rows: Tensor, lengths: Tensor, options: Hyperparameters) -> Iterator[Tensor]:
@@ -258,7 +390,12 @@ class Hyperparameters:
     batch_size: int = 32
     dropout: float = 0.1
     seed: int = 0
+    select: str = "last"  # the checkpoint to keep, or the best on "dev", "worst-group" or "ood"
+
     device: str = "cpu"
+    precision: str = "float32"  # to train in, or "bfloat16" or "float16"
+    accumulate: int = 1  # split each batch into this many parts, to save memory
+    checkpoint_every: float = 120.0  # seconds
 
     envs: tuple[int, ...] = (5, 2)  # n in the fine round, and in each coarse one
     # λ in each round; the last one repeats. The paper has 100 throughout, but does not define
@@ -281,25 +418,13 @@ class Hyperparameters:
                 raise ValueError(f"{value!r} is not a value of {name}. Expected one of {choices}.")
 
 
-@dataclass
-class Stage:
-    """One call of `train`, as a run may watch it."""
-
-    name: str
-    model: Model
-    optimizer: torch.optim.Optimizer
-    steps: int
-    inputs: Mapping[str, Tokens | Features]  # the splits to score afterwards
-    membership: Tensor | None
-    losses: list[Tensor] = field(default_factory=list)
-
-
 class BasicRun:
-    """What a method works with, all in memory: the data as tensors, and fresh models.
+    """What a method works with: the data as tensors, fresh models, and a record of its stages.
 
-    `splits` has "train" and any others. Without a `tokenizer` and an `encoder` of your own,
-    they are those of `options.model`. An encoder maps one dict (input_ids, attention_mask) to
-    features (B, H), and each stage trains a copy of it.
+    `splits` has "train" and any others. Without a `tokenizer` and an `encoder` of your own, they
+    are those of `options.model`. An encoder maps one dict (input_ids, attention_mask) to features
+    (B, H). Give a module, of which each stage trains a copy, or a function that makes a fresh one.
+    `classes` has the order of the logits. With a `folder`, the run keeps checkpoints there.
     """
 
     def __init__(
@@ -307,30 +432,67 @@ class BasicRun:
         splits: dict[str, Pairs],
         options: Hyperparameters,
         tokenizer: Any = None,
-        encoder: nn.Module | None = None,
+        encoder: nn.Module | Callable[[], nn.Module] | None = None,
+        classes: Sequence[str] = (),
+        folder: str | Path | None = None,
     ) -> None:
         if tokenizer is None:
             from transformers import AutoTokenizer  # here, because the import takes seconds
 
             tokenizer = AutoTokenizer.from_pretrained(options.model)
         self.splits = splits
-        self.options = options
+        self.tokenizer = tokenizer
         self.encoder = encoder
-        self.device = torch.device(options.device)
-        self.classes = tuple(sorted(set(splits["train"].labels)))  # in the order of the logits
+        self.classes = tuple(classes or sorted(set(splits["train"].labels)))
         self.labels = label_ids(splits["train"], self.classes)  # (D,)
         self.tokens = {
             name: Tokens(pairs, tokenizer, options.max_length) for name, pairs in splits.items()
         }
-        self.reference = torch.empty(0, len(self.classes))  # f_ref's logits (D, K), once trained
-        self.partitions: dict[int, Tensor] = {}  # {n: membership (D, n)}, as they are found
+        self.head: Tensor | None = None  # (K, H), to go on from a trained classifier's own
+        self.stratifier: Callable[[Any, int], Tensor] = search
+        self.start(options, folder)
+
+    def start(self, options: Hyperparameters, folder: str | Path | None = None) -> None:
+        """Begin with an empty record."""
+        self.options = options
+        self.device = torch.device(options.device)
+        self.half = None if options.precision == "float32" else getattr(torch, options.precision)
+        self.folder = Path(folder) if folder else None
+        self._reached: set[Path] = set()  # the files that the run has come to so far
+
         # If you know the environments, put a membership here for every n in `options.envs`.
         self.borrowed: dict[int, Tensor] = {}
+        self.partitions: dict[int, Tensor] = {}  # {n: membership (D, n)}, as they are found
+        self.reference = torch.empty(0, len(self.classes))  # f_ref's logits (D, K), once trained
+        self.naive_model: Model | None = None
+        self.stages: list[dict[str, Any]] = []  # each finished stage's time and accuracies
+        self.logits: dict[str, dict[str, Tensor]] = {}  # {stage: {split: logits}}
+        self.losses: dict[str, dict[int, float]] = {}  # {stage: {step: the training loss}}
+        self.checks: dict[str, Any] = {}  # whatever a method measured of its own work
+        # The latest stage's weights at its last step, if `select` put others in their place.
+        self.last_weights: dict[str, Tensor] | None = None
+
+    @property
+    def ood(self) -> str | None:
+        """The main out-of-distribution split: the first that is neither train nor dev."""
+        others = [name for name in self.splits if name not in ("train", "dev")]
+        return "planted" if "planted" in others else next(iter(others), None)
+
+    @property
+    def steps(self) -> int:
+        """The steps of a stage that trains on every row."""
+        if self.options.steps is not None:
+            return self.options.steps
+        return self.options.epochs * math.ceil(len(self.labels) / self.options.batch_size)
+
+    # Fresh models
 
     def new_encoder(self) -> nn.Module:
         """Φ as it was before any fine-tuning."""
-        if self.encoder is not None:
+        if isinstance(self.encoder, nn.Module):
             return copy.deepcopy(self.encoder)
+        if self.encoder is not None:
+            return self.encoder()
         from transformers import AutoConfig, AutoModelForSequenceClassification
 
         config = AutoConfig.from_pretrained(self.options.model)
@@ -344,58 +506,134 @@ class BasicRun:
         """A fresh encoder under this many new heads."""
         torch.manual_seed(self.options.seed)
         encoder = self.new_encoder()
+        if self.head is not None:
+            return Model(encoder, Heads(self.head.repeat(heads, 1, 1))).to(self.device)
         first_row = predict(encoder, self.tokens["train"], rows=torch.arange(1))
         num_features = first_row.shape[1]
         random_heads = 0.02 * torch.randn(heads, len(self.classes), num_features)
         weight = _starting_heads(random_heads, self.options)  # all equal, so Var(W) starts at 0
         return Model(encoder, Heads(weight)).to(self.device)
 
+    # Passes without gradients
+
+    def autocast(self) -> torch.autocast:
+        """Within this, a model computes in the run's precision."""
+        return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
+
+    def predict(self, module: nn.Module, inputs: Tokens | Features, title: str) -> Tensor:
+        """The module's outputs for all the inputs. The processes share the work."""
+        batch_size = max(2 * self.options.batch_size // self.options.accumulate, 1)
+        if processes() == 1:
+            return predict(module, inputs, None, batch_size, title)
+        ((mine, share),) = my_parts(torch.arange(len(inputs.lengths)), 1)
+        my_outputs = predict(module, inputs, mine, batch_size, title)
+        outputs = torch.zeros(len(inputs.lengths), my_outputs.shape[1])
+        if share > 0:
+            outputs[mine] = my_outputs
+        return add_up(outputs)
+
+    def outputs(
+        self, stage: str, module: nn.Module, split: str = "train", inputs: Any = None
+    ) -> Tensor:
+        """What the module, as `stage` left it, gives for a split. The folder keeps a copy."""
+        kind = "logits" if isinstance(module, Model) else "features"
+        name = f"{stage}.{kind}.{list(self.splits).index(split)}"
+        outputs = self.load(name)
+        if outputs is None:
+            # Any other split is scored, and that is done in float32, as the exported model does it.
+            with self.autocast() if split == "train" else nullcontext():
+                inputs = inputs or self.tokens[split]
+                outputs = self.predict(module, inputs, f"{stage_title(stage)}: reading {split}")
+            self.save(name, outputs)
+        return outputs
+
     def features(self, stage: str, model: Model) -> dict[str, Features]:
         """Φ(X) for every split, computed once."""
         return {name: Features(self.outputs(stage, model.encoder, name)) for name in self.splits}
 
-    # The methods below are hooks, and do the least that they can. The package's full `Run`
-    # overrides them to add checkpoints, half precision and several GPUs.
+    def record(
+        self,
+        name: str,
+        model: Model,
+        inputs: Inputs,
+        state: dict[str, Any] | None = None,
+        membership: Tensor | None = None,
+    ) -> None:
+        """Score a finished stage on every split of `inputs` but train, and keep the figures."""
+        state = state or {"seconds": 0.0, "losses": {}, "looks": []}
+        logits = {}
+        accuracy = {}
+        for split, rows in inputs.items():
+            if split == "train":
+                continue
+            if isinstance(rows, Tokens):  # in two steps, since a coarse round wants the features
+                features = Features(self.outputs(name, model.encoder, split, rows))
+                logits[split] = predict(model.heads, features, batch_size=4096)
+            else:
+                logits[split] = predict(model, rows, batch_size=4096)
+            accuracy[split] = score(logits[split], self.classes, self.splits[split])["accuracy"]
 
-    def outputs(self, stage: str, module: nn.Module, split: str = "train") -> Tensor:
-        """The module's outputs for a whole split. `Run` caches them under the stage's name."""
-        return predict(module, self.tokens[split])
+        kind = name.rstrip("0123456789").removesuffix("-")  # "coarse-1" is a "coarse" stage
+        stage = {"name": kind, "id": name, "seconds": state["seconds"], "accuracy": accuracy}
+        if membership is not None:
+            stage["env_sizes"] = membership.sum(dim=0).round().long().tolist()
+        if state["looks"]:
+            stage["looks"] = state["looks"]
+        self.stages.append(stage)
+        self.logits[name] = logits
+        self.losses[name] = state["losses"]
+        scores = "".join(f", {split} {value:.1%}" for split, value in accuracy.items())
+        log.info(f"{stage_title(name)}: {len(state['losses']):,} steps{scores}")
 
-    def environments(self, n: int, solve: Callable[[], Tensor]) -> Tensor:
-        """The membership that was given, or else the one that `solve` finds."""
-        self.partitions[n] = self.borrowed[n] if self.borrowed else solve()
-        return self.partitions[n]
+    # The folder. Without one, nothing is saved and nothing is found.
 
-    def watch(self, stage: Stage, batches: Iterator[Tensor]) -> Iterator[tuple[int, Tensor]]:
-        """Number the batches. Print the progress every half minute, and after the last step."""
-        started = last_printed = time.monotonic()
-        for step, rows in enumerate(batches):
-            yield step, rows  # the loop takes its step here
-            done = step + 1
-            now = time.monotonic()
-            if now - last_printed >= 30 or done == stage.steps:
-                minutes_left = (now - started) / done * (stage.steps - done) / 60
-                progress = f"step {done:,} of {stage.steps:,}, {minutes_left:.0f} min left"
-                print(f"{stage.name}: {progress}", file=sys.stderr)
-                last_printed = now
+    def _path(self, name: str) -> Path:
+        """A name is a stage's. After a dot comes what was computed from that stage."""
+        assert self.folder
+        path = self.folder / ("cache" if "." in name else "checkpoints") / f"{name}.pt"
+        self._reached.add(path)
+        return path
 
-    def parts(self, rows: Tensor) -> list[tuple[Tensor, float]]:
-        """A step's rows in parts, each with its weight in the loss. `Run` splits to save memory."""
-        return [(rows, 1.0)]
+    def save(self, name: str, value: Any) -> None:
+        if self.folder and rank() == 0:
+            content = io.BytesIO()  # torch.save to a file would hide why a write failed
+            torch.save(value, content)
+            with atomic_write(self._path(name)) as file:
+                file.write(content.getbuffer())
 
-    def objective(self, stage: Stage, loss: Loss) -> Callable[[Batch], Tensor]:
-        """The loss as a function of the batch alone. `Run` computes it in half precision."""
-        return partial(loss, stage.model)
+    def load(self, name: str) -> Any:
+        """What was saved under this name, or None."""
+        return by_first(lambda: _read(self._path(name))) if self.folder else None
 
-    def at_last_step(self, model: Model) -> Model:
-        """The model as training left it. `Run` may have gone back to an earlier checkpoint."""
-        return model
+    def forget_the_rest(self, name: str) -> None:
+        """Delete this stage's checkpoint, and every file that the run has not come to yet."""
+        if self.folder and rank() == 0:
+            self._path(name).unlink(missing_ok=True)
+            for kind in ("checkpoints", "cache"):
+                for path in set(self.folder.glob(f"{kind}/*.pt")) - self._reached:
+                    path.unlink()
+
+
+def _read(path: Path) -> Any:
+    if not path.exists():
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load would not check the file's checksums
+            if archive.testzip() is not None:
+                raise ValueError("a checksum is wrong")
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # a damaged file can fail in many ways
+        remedy = "Restore it, or delete it to repeat that part of the run."
+        raise InputError(f"{path} is damaged. {remedy}") from error
 
 
 # Where the authors' code differs from their paper. With the default options, each function here
 # takes its first branch. You need the second only to repeat what the authors ran.
 
 _VARIANTS = {
+    "select": ("last", "dev", "worst-group", "ood"),
     "loss": ("paper", "released"),
     "membership": ("argmax", "drawn"),
     "head_init": ("mean", "random"),
@@ -437,9 +675,7 @@ def _released_irmv2_loss(
     return risk + penalty * relative_variance(heads.all())
 
 
-# A copy of the five files needs nothing below this line.
-
-if __name__ == "__main__":  # python -m bai_min.train
+if __name__ == "__main__" and __package__ == "bai_min":  # a copy of the five files has no commands
     from .commands import main
 
     main("train")

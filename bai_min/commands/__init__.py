@@ -1,4 +1,4 @@
-"""The ways in: `fit` for Python, and the command lines of train, evaluate and data."""
+"""The ways in: `fit` and `compare` for Python, and the commands train, evaluate and data."""
 
 from importlib import import_module
 

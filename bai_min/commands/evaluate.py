@@ -8,36 +8,23 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor
 
+from .. import reader
 from ..data import InputError, Pairs
-from ..evaluate import score
-from ..output.messages import note, warn
-from ..output.tables import percent, printable, score_table
-from ..reader.predictions import read_predictions, write_predictions
-from ..reader.tasks import TASKS, match_label
+from ..evaluate import answers, score
+from ..output.files import as_csv, write_new
+from ..output.messages import flag, note
+from ..output.tables import as_text, printable, score_tables
+from ..reader.predictions import predictions_csv, read_predictions
 from ..run.classifier import Classifier
-from ..run.options import Options, Parser
-from ..run.results import said
-from ..run.splits import sample, task_classes
-from ._compare import (
-    _given_splits,
-    _judge,
-    _load,
-    _load_both,
-    _score,
-    _Settings,
-    _task_splits,
-)
-from ._saving import _check_names, _check_replaceable, _rows_header, _write_rows
-from .train import main as train_command  # noqa: F401  # the first release had it here
-
-_Value = TypeVar("_Value")
-
-_HANS_LABELS = ["entailment", "non-entailment"]
+from ..run.options import Options
+from ..run.parser import Parser
+from ..run.results import Logits
+from ..run.splits import Splits, load_splits, options_to_score, with_groups
+from .compare import LONE_TABLE, OPTIONS, judge, load_models, logits_of, rows_to_score
 
 _DESCRIPTION = """\
 Score a trained text classifier, or say whether it is better than another.
@@ -55,219 +42,144 @@ examples:
     python -m bai_min.evaluate runs/new --file new.csv --save-rows answers.csv"""
 
 
-def _parser() -> Parser:
-    shared = "FILES data_dir max_eval max_length device"
-    parser = Parser("python -m bai_min.evaluate", _DESCRIPTION, shared)
+def _parse(argv: Sequence[str] | None) -> Namespace:
+    parser = Parser("evaluate", _DESCRIPTION, "task", " ".join(OPTIONS))
     parser.usage = "%(prog)s MODEL [--against MODEL] [--file FILE | --task TASK] [options]"
     add = parser.add_argument
     add("scored", nargs="?", metavar="MODEL", help="the model to score")
     add("--file", help="score the rows of this file of your own")
-    add("--task", choices=["toy", *TASKS], help="score the dev and test sets of a built-in task")
     add("--split", help="score only this split of the task or the run, such as dev")
     add("--against", metavar="MODEL", help="compare with this model, and advise which to use")
-    add(
-        "--predictions",
-        metavar="FILE",
-        help="in place of a model, score the answers in this file: a row's id, then its class",
-    )
-    add("--save-predictions", metavar="FILE", help="write the model's answers as such a file")
-    add(
-        "--save-rows",
-        metavar="FILE",
-        help="write each row with the model's answer and probabilities, as CSV",
-    )
+    add("--predictions", metavar="FILE", help="in place of a model, score this file's answers")
+    add("--save-predictions", metavar="CSV", help="write each row's id and the model's answer")
+    add("--save-rows", metavar="CSV", help="write each row with the answers and probabilities")
     add("--json", action="store_true", help="print the figures as JSON, in place of tables")
-    add(
-        "--model-labels",
-        nargs="+",
-        metavar="CLASS",
-        help="the model's classes in the order of its outputs, if it does not name them",
-    )
-    add(
-        "--batch-size",
-        type=int,
-        metavar="N",
-        help="as in training; scoring needs less memory, so it takes twice this (default: 32)",
-    )
-    add("--seed", type=int, help="seeds the sample of --max-eval (default: the run's, or 0)")
-    return parser
 
-
-def main(argv: Sequence[str] | None = None) -> None:
-    args = _parse(argv)
-    given = {
-        name: value
-        for name, value in vars(args).items()
-        if name in Options.__dataclass_fields__ and value is not None
-    }
-    settings = _Settings.of(args.scored, given, own_data=bool(args.file))
-    if not settings.has_rows:
-        raise InputError("Say what to score on, with --task or --file.")
-    if args.save_predictions or args.save_rows:  # a run's own --max-eval would leave rows out
-        settings.options = replace(settings.options, max_eval=given.get("max_eval"))
-
-    if args.predictions:
-        _evaluate_predictions(args, settings)
-    else:
-        _evaluate_model(args, settings)
-
-
-evaluate_command = main  # its name in the first release
-
-
-def _parse(argv: Sequence[str] | None) -> Namespace:
-    parser = _parser()
     args = parser.parse_args(argv)
     if bool(args.scored) == bool(args.predictions):
         parser.error("give a run or a model, or else --predictions")
     if args.file and args.split:
         parser.error("give --file or --split, not both")
-    if args.predictions and (args.against or args.save_rows):
-        parser.error("--against and --save-rows need a model, not --predictions")
+    for name in ("against", "save_rows", "max_length", "device", "batch_size", "model_labels"):
+        if args.predictions and getattr(args, name, None):
+            parser.error(f"{flag(name)} needs a model, not --predictions")
+    if hasattr(args, "max_eval") and (args.save_rows or args.predictions):
+        parser.error("--save-rows and --predictions take every row. Leave out --max-eval")
+    for path in filter(None, [args.save_rows, args.save_predictions]):
+        if Path(path).suffix.lower() not in (".csv", ".txt", ""):
+            parser.error(f"{path} would be written as CSV. End its name in .csv")
     return args
 
 
-def _evaluate_model(args: Namespace, settings: _Settings) -> None:
-    rival = None
-    if args.against:
-        model, rival = _load_both(args.scored, args.against, settings)
-    else:
-        model = _load(args.scored, list(task_classes(settings.options)), settings, one_of_two=False)
-    classes = model.classes
-    group = settings.options.group
-
-    _check_output_names(args, [model, rival] if rival else [model])
-    splits = _splits(args, settings, model)
-    if args.save_rows:
-        header = _rows_header(_only(splits), classes, group)
-        _check_replaceable(Path(args.save_rows).expanduser(), header, answer_column="prediction")
-
-    logits = _score(model, splits, settings)
-    if args.save_rows:
-        _write_rows(Path(args.save_rows).expanduser(), _only(splits), _only(logits), classes, group)
-    if args.save_predictions:
-        _save_predictions(args.save_predictions, _only(splits), _only(logits), classes)
-    if args.save_rows:  # only then may rows lack a label
-        splits, logits = _labelled(splits, logits)
-        if not splits:
-            return
-
-    if rival:
-        comparison = _judge(model, rival, splits, logits, settings)
-        print(json.dumps(vars(comparison), indent=1) if args.json else comparison.table())
-    else:
-        for name, pairs in splits.items():
-            _warn_of_training_rows(model, name, pairs, logits[name])
-        _print_scores(splits, logits, classes, args.json)
-
-
-def _evaluate_predictions(args: Namespace, settings: _Settings) -> None:
-    options = settings.options
-    _check_output_names(args, [])
-    # Predictions are matched to all the rows first, and --max-eval takes its sample afterwards.
-    all_rows = replace(settings, options=replace(options, max_eval=None))
-    splits = _splits(args, all_rows, None)
-    (name,) = splits
-    pairs, logits, classes = _predicted(args.predictions, splits[name], options)
-    if args.save_predictions:
-        _save_predictions(args.save_predictions, pairs, logits, classes)
-    _print_scores({name: pairs}, {name: logits}, classes, args.json)
-
-
-def _splits(args: Namespace, settings: _Settings, model: Classifier | None) -> dict[str, Pairs]:
-    classes = model.classes if model else list(task_classes(settings.options))
-    if args.file:
-        return _given_splits(args.file, settings, classes, unlabelled=bool(args.save_rows))
-    splits = _task_splits(settings.options, args.split, model.metrics if model else {}, classes)
-    if len(splits) > 1 and (args.predictions or args.save_predictions or args.save_rows):
-        _parser().error(f"predictions are for one split: choose --split {' or '.join(splits)}")
-    return splits
-
-
-def _only(by_split: dict[str, _Value]) -> _Value:
-    """What is given for the one split that there is."""
-    (value,) = by_split.values()
-    return value
-
-
-def _labelled(
-    splits: dict[str, Pairs], logits: dict[str, Tensor]
-) -> tuple[dict[str, Pairs], dict[str, Tensor]]:
-    """The one split and its logits, less the rows that have no label. Empty if none is left."""
-    (name,) = splits
-    rows = [row for row, label in enumerate(splits[name].labels) if label]
-    if len(rows) < len(splits[name]):
-        note(f"{len(splits[name]) - len(rows):,} rows have no label, and are not scored.")
-    if not rows:
-        return {}, {}
-    return {name: splits[name].take(rows)}, {name: logits[name][rows]}
-
-
-def _predicted(path: str, pairs: Pairs, options: Options) -> tuple[Pairs, Tensor, list[str]]:
-    """The rows that a predictions file covers, its answers as one-hot logits, and the classes."""
-    pairs, answers = read_predictions(path, pairs, TASKS.get(options.task or ""), options)
-    classes = [*pairs.labels, *task_classes(options)]
-    # The test set HANS has two classes, entailment and non-entailment. It also accepts the answers
-    # of a three-class model, whose neutral and contradiction both count as non-entailment.
-    if "non-entailment" in classes:
-        classes += TASKS["mnli"].labels
-    classes = list(dict.fromkeys(classes))
-    classes += [name for name in options.labels if not match_label(name, classes)]
-
-    class_of = {}
-    for answer in sorted(set(answers)):
-        matched = match_label(answer, classes)
-        if not matched:
-            raise InputError(
-                f"{path}: unknown label {answer!r}. Expected {', '.join(classes)}. If it is a "
-                "class that no row has, list all the classes with --labels."
-            )
-        class_of[answer] = matched
-    if "non-entailment" in pairs.labels:
-        classes = _HANS_LABELS
-        class_of = {k: v if v in classes else "non-entailment" for k, v in class_of.items()}
-
-    # Store the answers in `pairs`, so that sampling keeps them with their rows.
-    pairs = replace(pairs, extra=pairs.extra | {"answer": [class_of[x] for x in answers]})
-    pairs = sample(pairs, options.max_eval, options.seed)
-    predictions = torch.tensor([classes.index(name) for name in pairs.extra["answer"]])
-    return pairs, torch.eye(len(classes))[predictions], classes
-
-
-def _check_output_names(args: Namespace, models: list[Classifier]) -> None:
-    """Refuse to overwrite an input: a file on the command line, or one that a run was made from."""
-    inputs = [args.file, args.predictions]
-    for model in models:
-        config = model.metrics.get("config", {})
-        inputs += [config.get("train"), config.get("dev"), *config.get("ood", ())]
-    _check_names(
-        {"--save-rows": args.save_rows, "--save-predictions": args.save_predictions}, inputs
-    )
-    if args.save_predictions:
-        path = Path(args.save_predictions).expanduser()
-        _check_replaceable(path, ["pairID", "gold_label"], answer_column="gold_label")
-
-
-def _save_predictions(path: str, pairs: Pairs, logits: Tensor, classes: list[str]) -> None:
-    write_predictions(Path(path).expanduser(), pairs, said(logits, classes, pairs))
-
-
-def _warn_of_training_rows(model: Classifier, split: str, pairs: Pairs, logits: Tensor) -> None:
-    unseen = [row for row, seen in enumerate(model._seen(pairs)) if not seen]
-    if len(unseen) == len(pairs):
+def main(argv: Sequence[str] | None = None) -> None:
+    args = _parse(argv)
+    given = {name: value for name, value in vars(args).items() if name in OPTIONS}
+    if args.predictions:
+        _evaluate_predictions(args, given)
         return
-    message = (
-        f"{model.name} was trained on {len(pairs) - len(unseen):,} of the {len(pairs):,} rows of "
-        f"{pairs.source or split}. They flatter its score, and count as no gain."
-    )
-    if unseen:
-        accuracy = score(logits[unseen], model.classes, pairs.take(unseen))["accuracy"]
-        message += f" On the other {len(unseen):,} it scores {percent(accuracy)}."
-    warn(printable(message))
+
+    names = [args.scored, args.against] if args.against else [args.scored]
+    options, models = load_models(names, given, own_rows=bool(args.file))
+    if args.save_rows or args.save_predictions:
+        splits, logits = _answer_and_save(args, models, replace(options, max_eval=None), given)
+    else:
+        splits = rows_to_score(models[0], options, args.file, args.split)
+        logits = [logits_of(model, splits, options, given) for model in models]
+
+    if args.against and splits:
+        comparison = judge(models[0], models[1], splits, logits[0], logits[1])
+        report = [*score_tables(comparison.scores), *comparison.summary(with_reasons=True)]
+        print(json.dumps(vars(comparison), indent=1) if args.json else as_text(report))
+    elif splits:
+        scores = {name: _score(models[0], splits[name], logits[0][name]) for name in splits}
+        _print(scores, args.json)
 
 
-def _print_scores(
-    splits: dict[str, Pairs], logits: dict[str, Tensor], classes: list[str], as_json: bool
-) -> None:
-    scores = {name: score(logits[name], classes, pairs) for name, pairs in splits.items()}
-    print(json.dumps(scores, indent=1) if as_json else score_table({"model": scores}))
+def _answer_and_save(
+    args: Namespace, models: list[Classifier], options: Options, given: dict[str, Any]
+) -> tuple[Splits, list[Logits]]:
+    """Answer every row of one split, and write the files. Return the rows that have a label."""
+    name = LONE_TABLE
+    if args.file:
+        task, known = reader.TASKS.get(options.task or ""), reader.Reading(**models[0].reading)
+        frame, pairs = reader.read_all_rows(
+            args.file, task=task, known=known, **options.file_flags()
+        )
+        pairs = with_groups(pairs, options.group or known.flags.get("group"))
+        columns = [(str(title), list(cells)) for title, cells in frame.items()]
+    else:
+        splits = rows_to_score(models[0], options, None, args.split)
+        if len(splits) > 1:
+            raise InputError(f"Answers are saved for one split: --split {' or '.join(splits)}.")
+        ((name, pairs),) = splits.items()
+        own = {"text_a": pairs.text_a, "text_b": pairs.text_b, "label": pairs.labels} | pairs.extra
+        columns = [(title, cells) for title, cells in own.items() if cells]
+
+    texts = zip(pairs.text_a, pairs.text_b or pairs.text_a, strict=True)
+    rows = [i for i, (a, b) in enumerate(texts) if a.strip() and b.strip()]
+    answered = pairs.take(rows)
+    logits = [logits_of(model, {name: answered}, options, given)[name] for model in models]
+
+    if args.save_rows:
+        added = []
+        for model, values, prefix in zip(models, logits, ["", "old_"], strict=False):
+            added.append((f"{prefix}prediction", answers(values, model.classes, ())))
+            probabilities = values.softmax(1).double().round(decimals=6).T.tolist()
+            added += zip([f"{prefix}p_{k}" for k in model.classes], probabilities, strict=True)
+        for title, cells in added:
+            if title in dict(columns):
+                raise InputError(f"{args.file} has a column {title!r} already. Rename it.")
+            by_row = dict(zip(rows, cells, strict=True))
+            columns.append((title, [by_row.get(i, "") for i in range(len(pairs))]))
+        header, cells_by_column = zip(*columns, strict=True)
+        _save(args.save_rows, as_csv(header, zip(*cells_by_column, strict=True)))
+    if args.save_predictions:
+        said = answers(logits[0], models[0].classes, filter(None, answered.labels))
+        _save(args.save_predictions, predictions_csv(answered, said))
+
+    labelled = [i for i, label in enumerate(answered.labels) if label]
+    if not labelled:
+        return {}, []
+    return {name: answered.take(labelled)}, [{name: values[labelled]} for values in logits]
+
+
+def _save(path: str, text: str) -> None:
+    write_new(Path(path).expanduser(), text)
+    note(f"Wrote {path}.")
+
+
+def _score(model: Classifier, pairs: Pairs, logits: torch.Tensor) -> dict[str, Any]:
+    """Rows that the model was trained on would flatter it, so they count only if all are such."""
+    unseen = [row for row, is_seen in enumerate(model.seen(pairs)) if not is_seen]
+    if len(unseen) < len(pairs):
+        outcome = "They are left out of its scores" if unseen else "So these scores flatter it"
+        seen = f"{len(pairs) - len(unseen):,} of the {len(pairs):,} rows of {pairs.source}"
+        note(printable(f"{model.name} was trained on {seen}. {outcome}."))
+    rows = unseen or list(range(len(pairs)))
+    return score(logits[rows], model.classes, pairs.take(rows))
+
+
+def _evaluate_predictions(args: Namespace, given: dict[str, Any]) -> None:
+    options = options_to_score({}, given, own_rows=True)
+    task = reader.TASKS.get(options.task or "")
+    name = args.split or LONE_TABLE
+    if args.file:
+        table = args.file
+    elif task and args.split:
+        table = reader.task_files(task, options.data_dir, [name])[name]
+    elif options.task and name in ("train", "dev", "ood"):
+        table = load_splits(options)[name]
+    else:
+        raise InputError("Say what the predictions are for: a --file, or a --task and its --split.")
+    read = read_predictions(args.predictions, table, task=task, **options.file_flags())
+    pairs, logits, classes, has_probabilities = read
+    if args.save_predictions:
+        _save(args.save_predictions, predictions_csv(pairs, answers(logits, classes, pairs.labels)))
+    scores = score(logits, classes, with_groups(pairs, options.group))
+    if not has_probabilities:  # answers alone rank nothing
+        scores.pop("auc", None)
+    _print({name: scores}, args.json)
+
+
+def _print(scores: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(scores, indent=1) if as_json else as_text(score_tables({"model": scores})))

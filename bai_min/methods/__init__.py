@@ -1,140 +1,136 @@
 """Every method by name, and what each of them needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pkgutil import resolve_name
+from typing import Any
 
-from ..data import InputError
+from ..data import InputError, processes
 from ..irm import Model
-from ..output.messages import warn
+from ..output.messages import flag
 from ..run import Run
-from ..run._editions import _last_changed
-from ..run.devices import processes
-from ..run.options import Options
+from ..run.options import FILE_OPTIONS, Options
+from ..run.own_code import function_named, module_of
+from ..run.stratifiers import STRATIFIERS
 from ..train import bai, naive
 from . import adjust, baselines
 from .plus import bai_plus
 
-
-@dataclass(frozen=True)
-class _Method:
-    """A method, and all that the rest of the package must know of it."""
-
-    function: Callable[[Run], Model]
-    cost: float = 1.3  # roughly, in naive runs, for the estimate of the time
-    # It learns from a second model, which takes the shortcut: see --bias.
-    has_bias_model: bool = False
-    # Its loss is not a sum over rows, or it keeps a state that one process must see whole.
-    needs_whole_batches: bool = False
-    # It watches a model learn from nothing, or gives it new heads. So it cannot --repair.
-    needs_fresh_model: bool = False
-
-
-_BUILT_IN = {
-    "bai": _Method(bai, cost=2.3),
-    "naive": _Method(naive, cost=1.0),
-    "adjust": _Method(adjust.adjust, cost=2.0),
-    "bai-plus": _Method(bai_plus, cost=1.5, needs_fresh_model=True),
-    "reweight": _Method(baselines.reweight, has_bias_model=True),
-    "poe": _Method(baselines.poe, has_bias_model=True),
-    "learned-mixin": _Method(baselines.learned_mixin, has_bias_model=True),
-    "conf-reg": _Method(baselines.conf_reg, cost=2.4, has_bias_model=True),
-    "forgettable": _Method(baselines.forgettable, needs_whole_batches=True, needs_fresh_model=True),
-    "self-debias": _Method(baselines.self_debias),
-    "eiil": _Method(baselines.eiil, cost=2.2, needs_whole_batches=True),
-    "jtt": _Method(baselines.jtt, cost=1.7),
-    "group-dro": _Method(baselines.group_dro, cost=2.2, needs_whole_batches=True),
-    "naive-heads": _Method(baselines.naive_heads, needs_fresh_model=True),
+METHODS: dict[str, Callable[[Any], Model]] = {
+    "bai": bai,
+    "naive": naive,
+    "adjust": adjust.adjust,
+    "bai-plus": bai_plus,
+    "reweight": baselines.reweight,
+    "poe": baselines.poe,
+    "learned-mixin": baselines.learned_mixin,
+    "conf-reg": baselines.conf_reg,
+    "forgettable": baselines.forgettable,
+    "self-debias": baselines.self_debias,
+    "eiil": baselines.eiil,
+    "jtt": baselines.jtt,
+    "group-dro": baselines.group_dro,
+    "naive-heads": baselines.naive_heads,
 }
-METHODS: dict[str, Callable[[Run], Model]] = {
-    name: method.function for name, method in _BUILT_IN.items()
-}
-WITH_BIAS = tuple(name for name, method in _BUILT_IN.items() if method.has_bias_model)
-
-
-def _record_of(name: str) -> _Method:
-    """A user's own method is taken to need nothing special."""
-    return _BUILT_IN.get(name) or _Method(method_named(name))
-
-
-def passes(method: str) -> float:
-    """A method's rough cost, in naive runs."""
-    return _BUILT_IN[method].cost if method in _BUILT_IN else _Method.cost
-
-
-def edition_of(o: Options) -> int:
-    """The edition in which this method last changed. Results from before it are another's."""
-    known_bias = o.method in WITH_BIAS and o.bias == "known"
-    return _last_changed(o, known_bias, users_own=o.method not in METHODS)
+_BUILT_IN = tuple(METHODS)  # a user may add to METHODS
+# These learn from a second model, which takes the shortcut.
+WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
+# Their loss is not a sum over rows, or they keep a state that one process must see whole.
+_NEED_WHOLE_BATCHES = ("forgettable", "eiil", "group-dro")
+# They watch a model learn from nothing, or give it new heads.
+_NEED_A_FRESH_MODEL = ("bai-plus", "forgettable", "naive-heads")
 
 
 def apply(run: Run) -> Model:
     """Train the run's method. A repair first scores the model as it was given."""
     if run.options.repair:
         naive(run)
-    return method_named(run.options.method)(run)
+    return function_named(run.options.method, METHODS, "method")(run)
 
 
-def method_named(name: str) -> Callable[[Run], Model]:
-    """One of METHODS, or for "module.function" the user's own."""
-    if name in METHODS:
-        return METHODS[name]
-    reason = f"Expected one of {', '.join(METHODS)}, or your own module.function."
-    if "." in name:
-        try:
-            method = resolve_name(name)
-            if callable(method):
-                return method
-        except (ImportError, AttributeError, ValueError) as error:
-            reason = f"{error}. Run the command in the folder that has your module."
-    raise InputError(f"--method cannot be {name!r}. {reason}")
+def own_modules(options: Options) -> list[str]:
+    """The modules in which the user wrote the run's method or its stratifier."""
+    modules = []
+    for option, built_in in [("method", METHODS), ("stratifier", STRATIFIERS)]:
+        name = getattr(options, option)
+        modules.append(module_of(function_named(name, built_in, option)))
+        if "." in name:  # it may be a `partial` of a function from elsewhere
+            modules.append(name.replace(":", ".").rpartition(".")[0])
+    return [name for name in modules if name.partition(".")[0] != "bai_min"]
 
 
-def check_name(method: str) -> None:
-    method_named(method)
+def unused(options: Options, own_rows: bool = False) -> dict[str, str]:
+    """{option: what it needs}, for the options that would have no effect on this run."""
+    method = options.method
+    needs: dict[str, str] = {}
+
+    def need(names: str, is_met: Any, what: str) -> None:
+        if not is_met:
+            needs.update({name: needs.get(name, what) for name in names.split()})
+
+    is_real_task = options.task not in (None, "toy")
+    has_files = own_rows or options.task != "toy" or options.ood
+    need(" ".join(set(FILE_OPTIONS) - {"group"}), has_files, flag("train", "FILE"))
+    need("data_dir", is_real_task, flag("task", "mnli") + ", fever or qqp")
+    need("toy_rates", options.task == "toy", "the toy")
+    need("model_labels", options.repair, flag("repair", "MODEL"))
+    need("frozen_layers", options.model != "toy", "a model other than the toy's")
+    is_for_the_toy = options.preset in ("paper", "released")
+    need("preset", options.model != "toy" or is_for_the_toy, "a task or model other than the toy")
+    if method not in _BUILT_IN:  # a user's own may read any option
+        return needs
+
+    search = "stratify_steps tries membership"
+    coarse = "coarse_steps coarse_lr"
+    of_bai = f"penalty stratifier partitions loss head_init {search} {coarse}"
+    need(of_bai, method == "bai", flag("method", "bai"))
+    need("envs", method in ("bai", "naive-heads"), flag("method", "bai"))
+    need(coarse, len(options.envs) > 1, f"a coarse round, as in {flag('envs', 5, 2)}")
+    need(f"stratifier {search}", not options.partitions, f"no {flag('partitions')}")
+    may_search = options.stratifier in ("auto", "by-class") or "." in options.stratifier
+    need("stratify_steps tries", may_search, flag("stratifier", "auto"))
+    need("membership", options.stratifier == "auto", flag("stratifier", "auto"))
+    need("head_init", not options.repair or options.head_init == "mean", "a fresh model")
+    need("shortcut strength", method == "adjust", flag("method", "adjust"))
+    need("bias", method in WITH_BIAS, flag("method", "poe") + " or one like it")
+    need("probe_steps sharpness dynamic", method == "bai-plus", flag("method", "bai-plus"))
+    only_scores = options.repair and method == "naive"
+    need("epochs steps lr", not only_scores, f"a method that trains, as in {flag('method', 'bai')}")
+    return needs
 
 
 def check_method(run: Run) -> None:
     """Refuse, before any training, a method that cannot work on this run."""
     options = run.options
-    name = options.method
-    method = _record_of(name)
+    train = run.splits["train"]
+    method = flag("method", options.method)
 
-    if options.dynamic and name != "bai-plus":
-        raise InputError("--dynamic is a variant of bai-plus. Add --method bai-plus.")
-    if name == "adjust":
+    def require(is_met: Any, message: str) -> None:
+        if not is_met:
+            raise InputError(message)
+
+    if options.select == "ood":
+        require(run.ood, f"{flag('select', 'ood')} needs a test to look at: {flag('ood', 'FILE')}.")
+    if options.select == "worst-group":
+        has_groups = "group" in run.splits["dev"].extra
+        require(has_groups, f"{flag('select', 'worst-group')} needs {flag('group', 'COLUMN')}.")
+    if options.stratifier == "group":
+        has_groups = "group" in train.extra
+        require(has_groups, f"{flag('stratifier', 'group')} needs {flag('group', 'COLUMN')}.")
+    if options.stratifier == "overlap":
+        require(train.text_b, f"{flag('stratifier', 'overlap')} needs pairs of texts.")
+    if options.method == "bai":
+        require(max(options.envs) <= len(train), "There are more environments than training rows.")
+    if options.method == "adjust":
         adjust.check_shortcuts(run)
-    elif options.shortcut != ("auto",) or options.strength != 1:
-        raise InputError("--shortcut and --strength are for adjust. Add --method adjust.")
-    if options.partitions and name not in ("bai", "naive"):
-        raise InputError(f"--method {name} takes no partitions. Leave out --partitions.")
-
-    if method.needs_whole_batches and options.accumulate * processes() > 1:
-        raise InputError(
-            f"--method {name} needs whole batches. Run it in one process without "
-            "--accumulate, if need be with a smaller --batch-size."
-        )
-    if method.needs_fresh_model and options.repair:
-        remedy = "Leave out --repair."
-        if options.preset == "laptop" and options.task == "mnli":
-            remedy = "On MNLI, the laptop preset is a --repair. Give a --model to start afresh."
-        raise InputError(f"--method {name} needs a fresh model. {remedy}")
-    if method.has_bias_model:
-        _check_bias_model(run)
-
-
-def _check_bias_model(run: Run) -> None:
-    options = run.options
-    trains_an_encoder = options.bias == "unknown" or options.task == "fever"
-    if options.repair and trains_an_encoder:
-        raise InputError(
-            f"With --repair, {options.method} cannot train a weak model of its bias. "
-            "Use --method adjust, or for lexical overlap --bias known."
-        )
-    if options.bias == "known" and run.splits["train"].text_b is None:
-        raise InputError("Single texts have no known bias such as overlap. Use --bias unknown.")
-    if options.bias == "known" and (options.plant or options.train):
-        warn(
-            f"{options.method}'s known bias is lexical overlap (on FEVER, the claim alone), which "
-            "may not be this data's shortcut. --bias unknown assumes none."
-        )
+    if options.method in _NEED_WHOLE_BATCHES:
+        remedy = f"Run it in one process without {flag('accumulate')}"
+        require(options.accumulate * processes() == 1, f"{method} needs whole batches. {remedy}.")
+    if options.method in _NEED_A_FRESH_MODEL:
+        remedy = f"Give {flag('model', 'NAME')} to start from"
+        require(not options.repair, f"{method} cannot repair a trained model. {remedy}.")
+    if options.method in WITH_BIAS:
+        trains_an_encoder = options.bias == "unknown" or options.task == "fever"
+        remedy = f"Use {flag('method', 'adjust')}, or for shared words {flag('bias', 'known')}"
+        problem = f"In a repair, {method} cannot train a weak model of the bias"
+        require(not (options.repair and trains_an_encoder), f"{problem}. {remedy}.")
+        problem = f"Single texts have no known bias. Use {flag('bias', 'unknown')}."
+        require(options.bias == "unknown" or train.text_b, problem)

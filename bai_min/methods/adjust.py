@@ -32,9 +32,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data import Batch, InputError, Pairs, Tokens
+from ..data import Batch, InputError, Pairs, Tokens, draw
 from ..irm import Model
-from ..output.messages import note
+from ..output.messages import flag, note
 from ..run import Run
 from ..shortcuts import named
 from ..shortcuts.interventions import intervention_named, is_intervention, pairs_of, texts_of
@@ -42,7 +42,7 @@ from ..shortcuts.order import Order
 from ..shortcuts.terms import Terms, terms_of
 from ..train import Loss, naive, train
 from ._made_rows import pool_of, with_made_rows
-from .removal_checks import _ranking, failure_rate, terms_in
+from .removal_checks import failure_rate, ranking
 
 _WORD_RATE = 0.25  # the least share of rows to get a word: a rare one would go unnoticed
 
@@ -51,17 +51,24 @@ def adjust(run: Run) -> Model:
     """Train a model that has no use for the shortcuts in --shortcut, and check that it has none."""
     names = shortcuts_of(run)
     note(f"Removing {', '.join(names)}.")
-    interventions = [name for name in names if is_intervention(name)]
+    train_rows = run.splits["train"]
+    interventions = {
+        name: intervention_named(name, train_rows, run.classes)
+        for name in names
+        if is_intervention(name)
+    }
 
     model = naive(run)  # to be judged against
-    before = {name: failure_rate(run, name, model) for name in interventions}
+    before = {name: failure_rate(run, change, model) for name, change in interventions.items()}
     del model  # it would fill memory while the next one trains
 
     model = _train_without(run, names)
-    after = {name: failure_rate(run, name, model) for name in interventions}
-    run._removed = {name: {"before": before[name], "after": after[name]} for name in interventions}
-    rankings = {name: _ranking(run, name) for name in interventions}
-    run._ranking = {name: ranking for name, ranking in rankings.items() if ranking}
+    for name, change in interventions.items():
+        after = failure_rate(run, change, model)
+        run.checks.setdefault("removed", {})[name] = {"before": before[name], "after": after}
+        ranked = ranking(run, change)
+        if ranked:
+            run.checks.setdefault("ranking", {})[name] = ranked
     return model
 
 
@@ -78,7 +85,7 @@ def _train_without(run: Run, names: list[str]) -> Model:
 
     # 3. Choose the rows to train on. A short run should see the exceptions more often.
     visits = _visits(run, bias, crowding(to_weigh, pairs), tokens.lengths)
-    rows = draw(run, visits, run.steps * options.batch_size)
+    rows = draw(of_own_label(visits, run.labels), run.steps * options.batch_size, options.seed)
 
     # 4. The offset is what s says about the label among the rows that were drawn, where the odds
     # are P(y | s) · visits(y). If they were 9 : 1, and each exception is drawn three times, they
@@ -89,7 +96,7 @@ def _train_without(run: Run, names: list[str]) -> Model:
     # 5. Add the rows that the data lacks: one context with several terms, or in several orders.
     for name in names:
         if name == "order" or name.startswith("words:"):
-            intervention = intervention_named(name, pairs, run.classes, terms_in(run, name))
+            intervention = intervention_named(name, pairs, run.classes)
             loss = with_made_rows(loss, run, intervention, pairs)
 
     inputs = run.tokens | {"train": tokens}
@@ -107,7 +114,7 @@ def _with_random_words(run: Run, names: list[str]) -> Pairs:
         if named.word_of(name):
             pairs = randomised(name, pairs, options.strength, options.seed)
         elif name.startswith("words:"):
-            terms = Terms(terms_in(run, name) or terms_of(name))
+            terms = Terms(terms_of(name))
             pairs = _with_random_terms(terms, pairs, options.strength, options.seed)
     return pairs
 
@@ -178,6 +185,11 @@ def crowding(names: list[str], pairs: Pairs) -> Tensor:
     return share
 
 
+def of_own_label(values: Tensor, labels: Tensor) -> Tensor:
+    """From a value for each row and label (D, K), each row's for the label that it has (D,)."""
+    return values.gather(1, labels[:, None])[:, 0]
+
+
 def capped(wanted: Tensor, labels: Tensor, total: int, most: float) -> Tensor:
     """`wanted` (D, K) times a factor, so that the rows get `total` visits under their own labels.
 
@@ -185,7 +197,7 @@ def capped(wanted: Tensor, labels: Tensor, total: int, most: float) -> Tensor:
     reaches that limit, and this is plain training.
     """
     most = max(most, total / len(labels))
-    wanted_of_own_label = wanted.gather(1, labels[:, None])
+    wanted_of_own_label = of_own_label(wanted, labels)
     low, high = -20.0, 60.0  # bounds on the logarithm of the factor
     for _ in range(40):  # bisection
         middle = (low + high) / 2
@@ -195,20 +207,6 @@ def capped(wanted: Tensor, labels: Tensor, total: int, most: float) -> Tensor:
         else:
             low = middle
     return (wanted * math.exp(high)).clamp(min=1e-20, max=most)
-
-
-def draw(run: Run, weights: Tensor, count: int) -> Tensor:
-    """Training rows in a random order, each about as often as weights (D, K) says of its label.
-
-    Lay the rows end to end, each as long as its weight, and take the row at each of `count` evenly
-    spaced points. Unlike independent draws, that never repeats a row more often than it must.
-    """
-    generator = torch.Generator().manual_seed(run.options.seed)
-    order = torch.randperm(len(weights), generator=generator)
-    ends = weights[order, run.labels[order]].double().cumsum(dim=0)
-    points = (torch.arange(count).double() + 0.5) * ends[-1] / count
-    rows = order[torch.searchsorted(ends, points)]
-    return rows[torch.randperm(count, generator=generator)]
 
 
 # The names in --shortcut
@@ -225,7 +223,7 @@ def shortcuts_of(run: Run) -> list[str]:
     if not names:
         raise InputError(
             f"None of {', '.join(named.OF_PAIRS)} says enough about these labels to be removed. "
-            "Name a word or a group with --shortcut: python -m bai_min.audit lists them."
+            f"The audit lists the words that do. Name one, as in {flag('shortcut', 'word-b:not')}."
         )
     return list(dict.fromkeys(names))
 
@@ -237,8 +235,8 @@ def check_shortcuts(run: Run) -> None:
     if "auto" in names and pairs.text_b is None:
         raise InputError(
             'In single texts no count can tell a shortcut such as "bird" from a true cue such '
-            'as "awful", so --shortcut auto cannot choose. See python -m bai_min.audit, then '
-            "give --shortcut word:WORD, words:A,B,C, or --group COLUMN --shortcut group."
+            'as "awful", so you must name it. The audit lists the words. Then give, say, '
+            f"{flag('shortcut', 'word:bird')} or {flag('shortcut', 'words:India,Iraq')}."
         )
     for name in names:
         if name != "auto":
@@ -254,7 +252,7 @@ def _check_order(run: Run) -> None:
     order = Order(pairs, run.classes)
     if len(pool_of(order, pairs)) == 0:
         raise InputError(
-            f"--shortcut order needs rows with the label {order.label!r} whose texts share two "
+            f"The shortcut order needs rows with the label {order.label!r} whose texts share two "
             f"uncommon words that are not adjacent. {pairs.source} has none. Give more rows."
         )
     note(f"order: exchanging two words in one text takes away the label {order.label!r}.")

@@ -17,14 +17,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import stratify
-from ..data import Batch, Pairs, Tokens
+from ..data import Batch, Pairs, Tokens, draw
 from ..irm import Model, irmv1_loss
 from ..run import Run
-from ..run._editions import _draws_groups_equally, _known_bias_is_balanced
 from ..shortcuts.named import strata
 from ..shortcuts.overlap import overlap_features
 from ..train import cross_entropy, naive, train
-from .adjust import draw
 
 # The losses
 
@@ -92,10 +90,8 @@ def bias_model(run: Run) -> Tensor:
         logits = _bias_from_few_rows(run)
     elif options.task == "fever":
         logits = _bias_from_the_claim(run)
-    elif _known_bias_is_balanced(options):
-        logits = overlap_bias(pairs, run.labels, run.classes)
     else:
-        logits = logistic_regression(overlap_features(pairs), run.labels, len(run.classes))
+        logits = overlap_bias(pairs, run.labels, run.classes)
     return logits.log_softmax(dim=1).to(run.device)
 
 
@@ -247,7 +243,7 @@ def forgettable(run: Run) -> Model:
         return F.cross_entropy(logits, batch.labels)
 
     train(run, "watched", model, watched_loss)
-    learnt, forgotten = run.last_state(model)["history"].cpu()
+    learnt, forgotten = (run.last_weights or model.state_dict())["history"].cpu()
     is_hard = forgotten | ~learnt
     if len(run.labels[is_hard].unique()) < 2:  # more training would teach one answer
         return model
@@ -357,15 +353,11 @@ def group_dro(run: Run) -> Model:
     naive(run, predict_train="group" not in run.splits["train"].extra)
     membership = _dro_groups(run)
     group = membership.argmax(dim=1).to(run.device)
-    share = membership.mean(dim=0).to(run.device)
-    rows = None
-    if _draws_groups_equally(run.options):
-        # Draw every group equally often. A large weight on a rare row would not do the same,
-        # because the loop clips the gradient.
-        visits = (1 / share[group]).cpu()  # (D,)
-        visits_by_label = visits[:, None].expand(-1, len(run.classes))  # as `draw` wants them
-        rows = draw(run, visits_by_label, run.steps * run.options.batch_size)
-        share = torch.full_like(share, 1 / len(share))
+    # Draw every group equally often. A large weight on a rare row would not do the same, because
+    # the loop clips the gradient.
+    visits = 1 / membership.mean(dim=0)[group.cpu()]  # (D,)
+    rows = draw(visits, run.steps * run.options.batch_size, run.options.seed)
+    share = torch.full([membership.shape[1]], 1 / membership.shape[1], device=run.device)
     model = run.new_model()
     model.register_buffer("log_q", torch.zeros_like(share))  # so that a checkpoint holds it
 

@@ -13,14 +13,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data import Batch, label_ids
+from ..data import Batch, draw, label_ids
+from ..evaluate import predict
 from ..irm import Model
 from ..output.messages import note
 from ..run import Run
-from ..shortcuts.environment_report import summary
 from ..stratify import partition
 from ..train import cross_entropy, naive, train
-from .adjust import draw, offset_loss
+from .adjust import of_own_label, offset_loss
 
 _MOST_SHORTCUTS = 3
 _SAMPLE = 256  # rows that are enough to judge a model's answers
@@ -40,23 +40,15 @@ def bai_plus(run: Run) -> Model:
         name = f"adjusted-{depth}"
         model = adjusted(run, name, cells["train"])
         if evidence(run.logits[name]["dev"], dev_labels, cells["dev"]) > _LEAST_EVIDENCE:
-            _record_environments(run, cells["train"])
+            membership = partition(cells["train"])
+            run.partitions[membership.shape[1]] = membership
             return model
         note(f"Nothing is left to learn without shortcut {depth}: it may be the task itself.")
 
     if not found:
-        note(
-            "The probe saw no shortcut, but sees only sharp ones: python -m bai_min.audit has more."
-        )
+        note("The probe saw no shortcut, but sees only sharp ones. The audit finds more.")
     note("Nothing is removed, so this is naive training.")
     return naive(run)
-
-
-def _record_environments(run: Run, cell: Tensor) -> None:
-    """Keep the cells as the run's partition, and describe them to the user."""
-    membership = partition(cell)
-    run.partitions[membership.shape[1]] = membership
-    note(summary(run.splits["train"], membership.argmax(dim=1), run.reference, run.labels))
 
 
 def peel(run: Run) -> list[dict[str, Tensor]]:
@@ -90,7 +82,7 @@ def adjusted(run: Run, name: str, cell: Tensor) -> Model:
     half_offset = offsets(cell, run.labels, len(run.classes)) / 2
     # Half of what the cells say is undone by drawing rare rows more often. That spends the steps
     # where there is most to learn.
-    rows = draw(run, (-half_offset).exp(), num_rows)
+    rows = draw(of_own_label((-half_offset).exp(), run.labels), num_rows, options.seed)
     # The other half is added to the logits, so that no row must be repeated too often.
     loss = offset_loss(half_offset.to(run.device))
     return train(run, name, run.new_model(), loss, rows=rows, epochs=1, membership=partition(cell))
@@ -149,12 +141,14 @@ def offsets(cell: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 def balanced_rows(run: Run, cell: Tensor, count: int) -> Tensor:
     """Training rows in which every label is as likely as any other, within each cell."""
-    return draw(run, 1 / label_shares(cell, run.labels, len(run.classes)), count)
+    shares = of_own_label(label_shares(cell, run.labels, len(run.classes)), run.labels)
+    return draw(1 / shares, count, run.options.seed)
 
 
 def takes_a_shortcut(run: Run, model: Model, rows: Tensor) -> bool:
     """Whether the model answers by one discrete feature, and on balanced rows well above chance."""
-    logits = run.predict(model, rows)
+    with run.autocast():
+        logits = predict(model, run.tokens["train"], rows)
     accuracy = float((logits.argmax(dim=1) == run.labels[rows]).float().mean())
     chance = 1 / len(run.classes)
     return sharpness(logits) >= run.options.sharpness and accuracy > chance + 0.1

@@ -9,13 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data import Pairs, Tokens
 from ..evaluate import auc
 from ..irm import Model
 from ..run import Run
-from ..run._copies import _trained_on
-from ..run.passes import _quick_logits, one_pass
-from ..shortcuts.interventions import intervention_named, run_trial, texts_of
+from ..run.classifier import Classifier, trained_on
+from ..shortcuts.interventions import Intervention, run_trial, texts_of
 from ..shortcuts.order import Order
 
 _TRIAL_ROWS = 500  # enough to be sure that a failure rate has fallen from 8% to 2%
@@ -24,49 +22,29 @@ _MOST_ROWS = 5000  # to rank
 _FEWEST_ROWS = 5  # with a class and without it, for its AUC to be worth a figure
 
 
-def terms_in(run: Run, name: str) -> list[str] | None:
-    """The terms of a `words:` as they were when the run began. Its file may have changed since."""
-    return run.data.get(name, {}).get("terms")
-
-
 def _held_out_rows(run: Run) -> list[int]:
     """The rows of dev that are no copy of a training row."""
     dev = run.splits["dev"]
-    seen = _trained_on(dev, run.splits["train"], run.options.repair)
+    seen = trained_on(dev, run.splits["train"], run.options.repair)
     rows = [i for i in range(len(dev)) if not seen[i]]
     return rows or list(range(len(dev)))  # with none, the verdict says that it has no evidence
 
 
-def failure_rate(run: Run, name: str, model: Model) -> dict[str, Any]:
+def failure_rate(run: Run, intervention: Intervention, model: Model) -> dict[str, Any]:
     """How often the model fails the trial of this intervention. Any model gets the same texts."""
-
-    def logits_of(pairs: Pairs) -> Tensor:
-        tokens = Tokens(pairs, run.tokenizer, run.options.max_length)
-        title = "changed rows of dev"
-        if run._scoring_half:
-            return _quick_logits(model, tokens, run.scoring_batch, title, run._scoring_half)
-        return one_pass(model, tokens, run.scoring_batch, title)
-
-    trial = run_trial(
-        name,
-        run.splits["dev"].take(_held_out_rows(run)),
-        run.classes,
-        logits_of,
-        train=run.splits["train"],
-        terms=terms_in(run, name),
-        seed=run.options.seed,
-        rows=_TRIAL_ROWS,
+    tested = Classifier(
+        "the model", model, run.tokenizer, list(run.classes), run.options.max_length
     )
-    return trial.rate
+    rows = run.splits["dev"].take(_held_out_rows(run))
+    return run_trial(intervention, rows, tested, run.options.seed, _TRIAL_ROWS).rate
 
 
-def _ranking(run: Run, name: str) -> dict[str, Any] | None:
+def ranking(run: Run, intervention: Intervention) -> dict[str, Any] | None:
     """The AUC before and after, on the dev rows that have the word or a term. None if too few do.
 
     A model can treat all terms alike by no longer understanding any text that has one. The trial
     would call that a success, and accuracy on all of dev may hardly move.
     """
-    intervention = intervention_named(name, run.splits["train"], run.classes, terms_in(run, name))
     if isinstance(intervention, Order):
         return None
     dev = run.splits["dev"]

@@ -2,55 +2,28 @@
 
 import csv
 import io
-import os
 import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from time import sleep
-from typing import BinaryIO
+
+from ..data import InputError, atomic_write
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")  # how a cell starts that a spreadsheet would run
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, and take its place only once every byte is on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        move(partial, path)
-    except OSError as error:
-        # Name the file that the user knows, not our temporary one. A full disk names none.
-        if error.errno and error.filename in (None, str(partial)):
-            error.filename = str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def move(source: Path, target: Path) -> None:
-    """Rename. Windows refuses while a virus scanner has either open, so wait up to ten seconds."""
-    if sys.platform == "win32":
-        for _ in range(100):
-            try:
-                os.replace(source, target)
-                return
-            except PermissionError:
-                sleep(0.1)
-    os.replace(source, target)
 
 
 def write_text(path: Path, text: str) -> None:
     """Write the whole text as UTF-8, or leave the file as it was."""
     with atomic_write(path) as file:
         file.write(text.encode(errors="replace"))
+
+
+def write_new(path: Path, text: str) -> None:
+    """Write a file that the user named. One that exists is never replaced by other content."""
+    is_the_same = path.is_file() and path.read_bytes() == text.encode(errors="replace")
+    if path.exists() and not is_the_same:
+        raise InputError(f"{path} exists, and holds something else. Choose another name.")
+    write_text(path, text)
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,10 +1,10 @@
 """Pictures of scores and tensors, for commands and notebooks alike. Each is a Figure."""
 
 import base64
+import html
 import inspect
 import io
 import warnings
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from .files import atomic_write
-from .messages import warn
-from .tables import printable
+from ..data import atomic_write
+from ..train import stage_title
+from .tables import Scores, printable, shortened
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
@@ -29,18 +29,15 @@ _METHODS = {
     "adjust": "#CC79A7",
     "moved threshold": "#E69F00",
 }
-_OTHER_METHODS = ("#CC79A7", "#56B4E9", "#777777")
 _MARKERS = "os^Dv<>"
-_SERIES = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")  # for what is not a method
+_OTHERS = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")
 
 
 class _Figure(Figure):
     """A figure that a notebook can show, without pyplot's global state."""
 
     def _repr_png_(self, scale: int = 1) -> bytes:
-        picture = io.BytesIO()
-        self.savefig(picture, format="png", dpi=scale * self.dpi)
-        return picture.getvalue()
+        return _rendered(self, "png", scale * self.dpi)
 
     def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, str], dict[str, Any]]:
         """Twice as many pixels each way as it is shown with, so that it is sharp on any screen."""
@@ -59,35 +56,14 @@ def show(*things: Any) -> None:
         display(Markdown(thing) if isinstance(thing, str) else thing)
 
 
-def colour(method: str) -> str:
-    """One colour for each method, throughout."""
-    if method.lower() in _METHODS:
-        return _METHODS[method.lower()]
-    checksum = zlib.crc32(method.encode())  # unlike hash(), the same in every process
-    return _OTHER_METHODS[checksum % len(_OTHER_METHODS)]
-
-
-def _distinct_colours(names: Sequence[str]) -> dict[str, str]:
-    """Each name's `colour`, or one that is still free if another name has taken that."""
-    colours: dict[str, str] = {}
-    methods_first = sorted(names, key=lambda name: name.lower() not in _METHODS)
-    for name in methods_first:
-        wishes = [colour(name), *PALETTE, *_SERIES]
-        free = [wish for wish in wishes if wish not in colours.values()]
-        colours[name] = free[0] if free else colour(name)
-    return colours
-
-
-def _line_colour(name: str, i: int) -> str:
-    """Of a panel's line number i: its method's colour, if it is named after one."""
-    return _METHODS.get(name.lower(), _SERIES[i % len(_SERIES)])
+def colour(name: str, number: int = 0) -> str:
+    """A method has one colour throughout. Anything else is coloured by its `number` in the plot."""
+    return _METHODS.get(name.lower(), _OTHERS[number % len(_OTHERS)])
 
 
 def plain(text: str) -> str:
     """A user's text, short, and safe from being read as mathematics or a hidden legend entry."""
-    if len(text) > 40:
-        text = text[:39] + "…"
-    text = printable(text).replace("$", r"\$")
+    text = printable(shortened(text)).replace("$", r"\$")
     if text.startswith("_"):  # matplotlib leaves such a name out of the legend
         text = f" {text}"
     return text
@@ -102,12 +78,25 @@ def panels(columns: int = 1, rows: int = 1, width: float = 3.6, height: float = 
     return figure, axes
 
 
+def _rendered(figure: Figure, kind: str, dpi: float) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a letter that the font lacks becomes a box
+        figure.savefig(content, format=kind, dpi=dpi)
+    return content.getvalue()
+
+
 def save(figure: Figure, path: Path) -> None:
-    """Write a PNG. One warning stands for matplotlib's many about letters that it cannot draw."""
-    with atomic_write(path) as file, warnings.catch_warnings(record=True, action="always") as seen:
-        figure.savefig(file, format="png", dpi=110)
-    if any("Glyph" in str(warning.message) for warning in seen):
-        warn(f"{path.name} shows boxes for letters that its font lacks. The tables have the names.")
+    """Write a PNG or a PDF."""
+    with atomic_write(path) as file:
+        file.write(_rendered(figure, path.suffix[1:], dpi=110))
+
+
+def image_tag(figure: Figure, description: str) -> str:
+    """HTML that holds the picture."""
+    source = "data:image/png;base64," + base64.b64encode(_rendered(figure, "png", 180)).decode()
+    size = f'width="{round(figure.get_figwidth() * 90)}" style="max-width: 100%; height: auto"'
+    return f'<img alt="{html.escape(description)}" {size} src="{source}">'
 
 
 def stages(records: Sequence[Mapping[str, Any]]) -> Figure:
@@ -115,7 +104,8 @@ def stages(records: Sequence[Mapping[str, Any]]) -> Figure:
     records = [record for record in records if record["accuracy"]]
     splits = records[0]["accuracy"] if records else ()
     curves = {split: [100 * record["accuracy"][split] for record in records] for split in splits}
-    return lines([record["id"] for record in records], "after stage", {"accuracy (%)": curves})
+    names = [stage_title(record["id"]) for record in records]
+    return lines(names, "after stage", {"accuracy (%)": curves})
 
 
 def losses(by_stage: Mapping[str, Mapping[int, float]]) -> Figure:
@@ -126,7 +116,9 @@ def losses(by_stage: Mapping[str, Mapping[int, float]]) -> Figure:
         points = torch.tensor(list(steps.items()))  # each is (step, loss)
         means = torch.stack([stretch.mean(dim=0) for stretch in points.chunk(100)])
         ax.plot(means[:, 0], means[:, 1], color=PALETTE[0], marker=".", markersize=2)
-        ax.set(title=plain(name), xlabel="step", ylabel="training loss", ylim=(0, None))
+        ax.set(
+            title=plain(stage_title(name)), xlabel="step", ylabel="training loss", ylim=(0, None)
+        )
     return figure
 
 
@@ -139,7 +131,7 @@ def lines(x: Sequence[Any], xlabel: str, curves: Mapping[str, Mapping[str, Any]]
     for ax, (ylabel, named) in zip(axes, curves.items(), strict=True):
         for i, (name, values) in enumerate(named.items()):
             y = torch.as_tensor(values, dtype=torch.float32).reshape(-1, len(x))
-            color = _line_colour(name, i)
+            color = colour(name, i)
             marker = _MARKERS[i % len(_MARKERS)]
             ax.plot(y.mean(dim=0), color=color, marker=marker, markersize=5, label=plain(name))
             lowest, highest = y.aminmax(dim=0)
@@ -152,26 +144,24 @@ def lines(x: Sequence[Any], xlabel: str, curves: Mapping[str, Mapping[str, Any]]
     return figure
 
 
-def comparison(scores: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
+def comparison(scores: Scores) -> Figure:
     """Bars of {model: {split: scores}}, against each split's majority class."""
     splits = next(iter(scores.values()))
-    longest_name = max(len(plain(name)) for name in [*scores, "majority class"])
-    legend_inches = 0.8 + 0.08 * longest_name
-    figure, (ax,) = panels(width=1.3 + 1.3 * len(splits) + legend_inches)
-    width = 0.8 / len(scores)
-    colours = _distinct_colours(list(scores))
+    figure, (ax,) = panels(width=5, height=1.2 + 0.26 * len(splits) * (len(scores) + 1))
+    height = 0.8 / len(scores)
     for i, (model, by_split) in enumerate(scores.items()):
-        places = [x - 0.4 + (i + 0.5) * width for x in range(len(splits))]
+        places = [y - 0.4 + (i + 0.5) * height for y in range(len(splits))]
         values = [100 * by_split[split]["accuracy"] for split in splits]
-        ax.bar(places, values, width, color=colours[model], label=plain(model))
-        for x, value in zip(places, values, strict=True):  # at the foot, clear of the dashed line
-            ax.text(x, 4, f"{value:.0f}", ha="center", bbox=dict(fc="white", lw=0, pad=1))
+        bars = ax.barh(places, values, height, color=colour(model, i + 1), label=plain(model))
+        ax.bar_label(bars, fmt="%.0f", padding=3, bbox=dict(fc="white", lw=0, pad=0.5))
     ticks = torch.arange(len(splits))
     majority = [100 * score["majority"] for score in splits.values()]
-    ax.hlines(majority, ticks - 0.45, ticks + 0.45, "black", "dashed", label="majority class")
-    ax.set_xticks(ticks, map(plain, splits))
-    ax.set(ylabel="accuracy (%)", ylim=(0, 100))
-    figure.legend(loc="outside right center", frameon=False)
+    ax.vlines(majority, ticks - 0.45, ticks + 0.45, "black", "dashed", label="the commonest label")
+    ax.set_yticks(ticks, map(plain, splits))
+    ax.set(xlabel="accuracy (%)", xlim=(0, 108))
+    ax.invert_yaxis()
+    longest_name = max(len(plain(name)) for name in scores)
+    legend_below(figure, ax, ncols=2 if longest_name < 25 else 1)
     return figure
 
 
@@ -222,7 +212,7 @@ def boundaries(
         for i, (name, model) in enumerate(models.items()):
             # The boundary is where the two logits are equal.
             margin = model(grid).detach().diff().view(len(side), len(side)).T
-            color = _line_colour(name, i)
+            color = colour(name, i)
             dashes = ("solid", "dashed", "dotted")[i % 3]
             ax.contour(side, side, margin, [0], colors=color, linestyles=dashes, linewidths=2)
             ax.plot([], color=color, linestyle=dashes, linewidth=2, label=name)  # for the legend

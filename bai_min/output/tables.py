@@ -1,32 +1,48 @@
-"""Tables that read well both in a terminal and as Markdown."""
+"""A report is a list of paragraphs and tables, in plain text. Here it becomes a page.
 
+Each kind of page escapes the text for itself, so a user's text stays text in all of them.
+"""
+
+import html
 import re
+import shutil
+import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-_Scores = Mapping[str, Mapping[str, Mapping[str, Any]]]  # {model: {split: what `score` gives}}
+Scores = Mapping[str, Mapping[str, Mapping[str, Any]]]  # {model: {split: what `score` gives}}
 
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&$~#!@]"
     r"|(?<!\w)_|_(?!\w)"  # an underscore, unless it is inside a word
     r"|:(?=/)"  # or an address would become a link
 )
-
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "±": r"$\pm$"}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
 _LATEX |= {sign: f"${sign}$" for sign in "<>|"}
 _LATEX |= {sign: f"{{{sign}}}" for sign in "[]*"}  # after a line's end, these would be its options
 
+# A table that is too wide scrolls. The first two backgrounds move with it, and uncover a shadow on
+# each side where there is more.
+_SCROLLS = (
+    "overflow-x: auto; margin: 0.6em 0; background:"
+    "linear-gradient(Canvas, Canvas) left / 14px 100% no-repeat local,"
+    "linear-gradient(Canvas, Canvas) right / 14px 100% no-repeat local,"
+    "linear-gradient(to right, #888, #8880) left / 14px 100% no-repeat scroll,"
+    "linear-gradient(to left, #888, #8880) right / 14px 100% no-repeat scroll"
+).replace("Canvas", "var(--jp-layout-color0, Canvas)")
+_TABLE = "border-collapse: collapse; table-layout: auto; margin: 0"
+_CELL = "text-align: left; padding: 0.3em 0.6em; border-bottom: 1px solid #8886"
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    columns = zip(header, *rows, strict=True)
-    widths = [max(3, *map(len, column)) for column in columns]
-    rule = ["-" * width for width in widths]
-    lines = []
-    for cells in [header, rule, *rows]:
-        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
-        lines.append(f"| {' | '.join(padded)} |")
-    return "\n".join(lines)
+
+@dataclass
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Report = list[str | Table]
 
 
 def printable(text: str) -> str:
@@ -39,21 +55,87 @@ def literal(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
+def shortened(text: str, letters: int = 40) -> str:
+    return text if len(text) <= letters else text[: letters - 1] + "…"
+
+
 def percent(value: float | None) -> str:
     return "" if value is None else f"{100 * value:.1f}"
 
 
-def latex(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str) -> str:
-    """A table whose cells are ready for Markdown, for LaTeX with the package booktabs."""
-    alignment = "l" + "r" * (len(header) - 1)
+def _padded(lines: Sequence[Sequence[str]]) -> list[list[str]]:
+    """The header, a rule and the rows, with the cells of each column equally wide."""
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return [[cell.ljust(w) for cell, w in zip(line, widths, strict=True)] for line in lines]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A Markdown table, of cells that are Markdown already."""
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in _padded([header, *rows]))
+
+
+def as_markdown(report: Report) -> str:
+    parts = []
+    for part in report:
+        if isinstance(part, Table):
+            rows = [[literal(cell) for cell in row] for row in part.rows]
+            parts.append(table([literal(cell) for cell in part.header], rows))
+        else:
+            parts.append(literal(part))
+    return "\n\n".join(parts)
+
+
+def as_text(report: Report) -> str:
+    """For a terminal. A paragraph that begins with a space, such as a command, is not wrapped."""
+    width = min(shutil.get_terminal_size((100, 24)).columns, 100)
+    wrapper = textwrap.TextWrapper(width, break_on_hyphens=False, break_long_words=False)
+    parts = []
+    for part in report:
+        if isinstance(part, Table):
+            lines = [[printable(cell) for cell in row] for row in [part.header, *part.rows]]
+            parts.append("\n".join(f"  {'  '.join(cells)}".rstrip() for cells in _padded(lines)))
+        elif part.startswith(" "):
+            parts.append(printable(part))
+        else:
+            parts.append(wrapper.fill(printable(part)))
+    return "\n\n".join(parts)
+
+
+def as_html(report: Report) -> str:
+    """For a notebook's cell."""
+
+    def tag(name: str, text: str, style: str) -> str:
+        # Within a span of its own, a $ or a backslash starts no formula.
+        escaped = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(printable(text)))
+        return f'<{name} style="{style}">{escaped}</{name}>'
+
+    parts = []
+    for part in report:
+        if isinstance(part, Table):
+            lines = ["".join(tag("th", cell, _CELL) for cell in part.header)]
+            lines += ["".join(tag("td", cell, _CELL) for cell in row) for row in part.rows]
+            rows = "".join(f'<tr style="background: none">{line}</tr>' for line in lines)
+            parts.append(f'<div style="{_SCROLLS}"><table style="{_TABLE}">{rows}</table></div>')
+        else:
+            parts.append(tag("p", part, "margin: 0.6em 0; overflow-wrap: anywhere"))
+    return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
+
+
+def as_latex(content: Table, caption: str) -> str:
+    """For LaTeX with the package booktabs."""
+
+    def line(*cells: str) -> str:
+        return " & ".join(printable(cell).translate(str.maketrans(_LATEX)) for cell in cells)
+
     lines = [
         r"\begin{table}",
-        rf"\caption{{{_for_latex(caption)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
+        rf"\caption{{{line(caption)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(content.header) - 1)}}}",
         r"\toprule",
-        _latex_row(header),
+        line(*content.header) + r" \\",
         r"\midrule",
-        *map(_latex_row, rows),
+        *(line(*row) + r" \\" for row in content.rows),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",
@@ -61,68 +143,46 @@ def latex(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str) ->
     return "\n".join(lines)
 
 
-def _latex_row(cells: Sequence[str]) -> str:
-    return " & ".join(map(_for_latex, cells)) + r" \\"
+# Scores as tables
 
 
-def _for_latex(markdown: str) -> str:
-    """Drop Markdown's backslashes and its marks for bold, then escape what is special in LaTeX."""
-    text = re.sub(r"\\(.)|\*\*", lambda match: match[1] or "", markdown)
-    return text.translate(str.maketrans(_LATEX))
-
-
-def score_table(models: _Scores) -> str:
-    """{model: {split: its `score`}} as a table, then one by HANS's heuristics and one by group."""
-    names = [literal(model) for model in models]
-    figures = ["accuracy", "macro-F1", "AUC", "accuracy by class"]
-    tables = [
-        (["split (rows)", "model", *figures], _rows_by_split(models)),
-        (["heuristic", "label", *names], _rows_by_heuristic(models)),
-        (["split", "group", "label", "rows", *names], _rows_by_group(models)),
-    ]
-    return "\n\n".join(table(header, rows) for header, rows in tables if rows)
-
-
-def _first(models: _Scores) -> Mapping[str, Mapping[str, Any]]:
-    """One model's scores, to tell the splits, sizes and groups that all of them share."""
-    return next(iter(models.values()))
-
-
-def _rows_by_split(models: _Scores) -> list[list[str]]:
+def accuracy_table(models: Scores) -> Table:
+    """A row for each model, and a column for each split and for its worst group."""
+    splits = next(iter(models.values()))
+    columns = {}
+    for split, shared in splits.items():
+        columns[split] = (split, "accuracy")
+        if "by_group" in shared:
+            columns[f"{split}'s worst group"] = (split, "worst_group")
     rows = []
-    for split, shared in _first(models).items():
-        title = f"{literal(split)} ({shared['rows']:,})"
-        rows.append([title, "majority class", percent(shared["majority"]), "", "", ""])
-        for model, by_split in models.items():
-            scores = by_split[split]
-            figures = [percent(scores.get(key)) for key in ("accuracy", "macro_f1", "auc")]
-            by_class = [f"{literal(k)} {percent(v)}" for k, v in scores["per_class"].items()]
-            rows.append(["", literal(model), *figures, ", ".join(by_class)])
-    return rows
+    for model, by_split in models.items():
+        rows.append([model, *(percent(by_split[split][key]) for split, key in columns.values())])
+    majority = {split: shared["majority"] for split, shared in splits.items()}
+    rows.append(["the commonest label", *(percent(majority.get(name)) for name in columns)])
+    return Table(["accuracy (%)", *columns], rows)
 
 
-def _rows_by_heuristic(models: _Scores) -> list[list[str]]:
-    rows = []
-    for split, shared in _first(models).items():
-        for heuristic, labels in shared.get("by_heuristic", {}).items():
-            tables = [by_split[split]["by_heuristic"][heuristic] for by_split in models.values()]
-            for label in labels:
-                figures = [percent(by_label[label]) for by_label in tables]
-                rows.append([literal(heuristic), literal(label), *figures])
-    return rows
+def score_tables(models: Scores) -> Report:
+    """For each split, every score that it has, with a column for each model."""
+    report: Report = []
+    for split, shared in next(iter(models.values())).items():
+        columns = [_named_scores(by_split[split]) for by_split in models.values()]
+        rows = [[name, *(percent(column.get(name)) for column in columns)] for name in columns[0]]
+        baseline = f"Always giving the commonest label scores {percent(shared['majority'])}."
+        report.append(f"Scores in percent on {split} ({shared['rows']:,} rows). {baseline}")
+        report.append(Table(["", *models], rows))
+    return report
 
 
-def _rows_by_group(models: _Scores) -> list[list[str]]:
-    rows = []
-    for split, shared in _first(models).items():
-        if "by_group" not in shared:
-            continue
-        scores = [by_split[split] for by_split in models.values()]
-        for group, cells in shared["by_group"].items():
-            for label, cell in cells.items():
-                place = [literal(split), literal(group), literal(label), f"{cell['rows']:,}"]
-                figures = [percent(own["by_group"][group][label]["accuracy"]) for own in scores]
-                rows.append([*place, *figures])
-        worst = [percent(own["worst_group"]) for own in scores]
-        rows.append([literal(split), "worst", "", "", *worst])
-    return rows
+def _named_scores(scores: Mapping[str, Any]) -> dict[str, float]:
+    names = {"accuracy": "accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
+    named = {name: scores[key] for key, name in names.items() if key in scores}
+    named |= {f"accuracy on {label}": value for label, value in scores["per_class"].items()}
+    for heuristic, by_label in scores.get("by_heuristic", {}).items():
+        named |= {f"{heuristic}, {label}": value for label, value in by_label.items()}
+    for group, by_label in scores.get("by_group", {}).items():
+        for label, cell in by_label.items():
+            named[f"group {group}, {label} ({cell['rows']:,} rows)"] = cell["accuracy"]
+    if "by_group" in scores:
+        named["worst group"] = scores["worst_group"]
+    return named

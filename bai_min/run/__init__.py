@@ -1,7 +1,5 @@
-"""All that surrounds the loop: options, the run folder, devices, encoders and results."""
+"""All that surrounds the loop: options, rows, models, the run folder and results."""
 
-from .folder import read_partitions, read_tensors
 from .full import Run
-from .stratifiers import with_genre
 
-__all__ = ["Run", "read_partitions", "read_tensors", "with_genre"]
+__all__ = ["Run"]

@@ -1,194 +1,218 @@
 """A trained classifier to ask: one of our runs, or anyone's model."""
 
-import os
+import csv
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from ..data import InputError, Pairs, Tokens
-from ..output.messages import note, warn
-from ..reader.tasks import match_label
-from ._copies import _found_among, _run_folder, _stored_training_keys, _trained_on
-from .devices import on_device, pick_device
-from .encoders import SIGMOID, is_toy, load_classifier, model_of, most_tokens
-from .folder import read_metrics, stored_options, verify
-from .options import Options
-from .passes import one_pass
+from ..data import InputError, Pairs, Tokens, progress
+from ..evaluate import predict
+from ..output.files import unguard
+from ..output.messages import flag, warn
+from ..output.tables import percent, printable
+from ..verdict.measures import copy_keys
+from .devices import pick_device
+from .encoders import SIGMOID, is_toy, model_of, open_model
+from .folder import read_metrics, verify
+from .options import FILE_OPTIONS
+from .splits import Reading, sample
 
-NO_DATA = "<lists>"  # stands for --train where there is no such file
 
-
+@dataclass(repr=False)
 class Classifier:
-    """`classes` are in the model's own order, and spelled as the `wanted` ones if there are any.
+    name: str
+    module: nn.Module  # from tokens to logits
+    tokenizer: Any
+    classes: list[str]  # in the order of its logits
+    max_length: int
+    metrics: dict[str, Any] = field(default_factory=dict)  # of the run that it is from, if any
+    training: Pairs | None = None  # that run's rows. A stored run has them in rows.csv.
+    files: Any = None  # what `open_model` gave
 
-    `stated` names them, or with `stated_if_needed` only those of a model that does not.
-    `metrics` are those of the run that the model is from, or else empty.
-    """
+    def __repr__(self) -> str:
+        return printable(f"<classifier {self.name}>")
 
-    def __init__(
-        self,
-        name: str | Path,
-        wanted: Sequence[str] = (),
-        stated: Sequence[str] = (),
-        device: str = "auto",
-        max_length: int | None = None,
-        stated_if_needed: bool = False,
-    ) -> None:
-        self.name = os.fspath(name)
-        model = model_of(self.name)
-        if device == "auto" and is_toy(model):
-            device = "cpu"
-        self.device = pick_device(device)
-
-        self.metrics: dict[str, Any] = {}
+    @classmethod
+    def load(cls, name: str, device: str = "auto") -> "Classifier":
+        """From a run's folder, or the name or folder of a Hugging Face classifier."""
+        model = model_of(name)
+        metrics = {}
         run = _run_folder(model)
         if run:
-            self.metrics = read_metrics(run)
+            metrics = read_metrics(run)
             verify(run, f"{Path(model).name}/")
-        self.module, self.tokenizer, self.own_names = load_classifier(model, self.device)
-        self._training: Pairs | None = None  # only for a run that is in memory
-        self._check_weights()
-        self._name_classes(wanted, stated, stated_if_needed)
-        self._limit_length(max_length, most_tokens(model))
+        where = pick_device("cpu" if device == "auto" and is_toy(model) else device)
+        files = open_model(model)
+        module = files.classifier(where).to(where).eval()
 
-    def _check_weights(self) -> None:
-        for name, weights in self.module.named_parameters():
-            if not weights.isfinite().all():
-                raise InputError(
-                    f"{self.name} is damaged: its weights {name} hold NaN or infinity, so its "
-                    "answers mean nothing. Restore it from a copy, or train it again."
-                )
+        max_length = files.reads
+        if metrics and (is_toy(model) or not metrics["config"].get("repair")):
+            max_length = metrics["config"]["max_length"]
+        classes = metrics.get("classes") or files.classes
+        return cls(name, module, files.tokenizer, classes, max_length, metrics, files=files)
 
-    def _name_classes(self, wanted: Sequence[str], stated: Sequence[str], if_needed: bool) -> None:
-        names = self.metrics.get("classes", self.own_names)  # a repair exports another spelling
-        if if_needed and _spelled_as(names, list(wanted)):
-            stated = ()
-        if stated and not len(stated) == len(set(stated)) == len(names):
+    def named(self, wanted: Sequence[str] = (), stated: Sequence[str] = ()) -> "Classifier":
+        """With its classes called as `stated`, and spelled as the `wanted` ones if any are."""
+        if stated and not len(stated) == len(set(stated)) == len(self.classes):
+            number = len(self.classes)
             raise InputError(
-                f"{self.name} has {len(names)} classes. Give that many --model-labels."
+                f"{self.name} has {number} classes. Give {flag('model_labels')} those."
             )
-
-        self._named_by_user = bool(stated)
-        names = list(stated) or names
-        self.classes = _spelled_as(names, list(wanted))
-        if not self.classes:
-            choice = f", from {', '.join(wanted)}" if wanted else ""
+        names = list(stated) or self.classes
+        classes = spelled_as(names, wanted)
+        if not classes:
+            example = flag("model_labels", *(wanted or ["NAME"] * len(names)))
             raise InputError(
-                f"{self.name} calls its classes {', '.join(names)}. Name them in the model's "
-                f"order with --model-labels{choice}."
+                f"{self.name} calls its classes {', '.join(names)}. Name them in the model's own "
+                f"order, as in {example}."
             )
+        return replace(self, classes=classes)
 
-    def _limit_length(self, asked: int | None, most: int) -> None:
-        trained_on = self.metrics.get("config", {}).get("max_length")
-        usual = min(128, getattr(self.tokenizer, "model_max_length", 128))
-        self.max_length = min(asked or trained_on or usual, most)
-
-    def check_unseen(self, dev: Pairs) -> None:
-        """Warn if this is a run that held out other rows, and so may have trained on these."""
+    @property
+    def reading(self) -> Reading:
+        """How to read rows for it. A run keeps what its labels meant. An older one has its flags."""
         config = self.metrics.get("config", {})
-        held_out = config.get("train") and not config["dev"]
-        if held_out and self.metrics["data"]["dev"]["sha256"] != dev.sha256():
-            warn(
-                f"{self.name} held out other rows than this dev. If it was trained on the same "
-                "file, it has seen these, and its score is too high: use its "
-                f"--seed {config['seed']}, or a file that neither has seen."
-            )
+        flags = {name: config[name] for name in FILE_OPTIONS if config.get(name)}
+        return {"flags": flags} | self.metrics.get("reading", {}) | {"classes": self.classes}
 
-    def _seen(self, pairs: Pairs) -> list[bool]:
-        """For each row, whether the model was trained on it. Only our own runs can tell."""
-        if self._training is None:
-            return _found_among(pairs, _stored_training_keys(self.name))
-        return _trained_on(pairs, self._training, self.metrics["config"]["repair"])
+    def tokens(self, pairs: Pairs) -> Tokens:
+        if self.metrics and self.metrics["paired"] != (pairs.text_b is not None):
+            kind = "pairs of texts" if self.metrics["paired"] else "single texts"
+            raise InputError(f"{pairs.source}: {self.name} was trained on {kind}. Give it those.")
+        tokens = Tokens(pairs, self.tokenizer, self.max_length)
+        if self.files:
+            self.files.check(tokens, pairs.source)
+        return tokens
 
     def logits(self, pairs: Pairs, title: str = "scoring", batch_size: int = 64) -> Tensor:
-        """(rows, K), in the order of `classes`."""
-        if self.metrics:
-            check_paired(self.metrics, pairs)
-        tokens = Tokens(pairs, self.tokenizer, self.max_length)
-        if tokens.truncated:
-            note(
-                f"{title}: {tokens.truncated:,} rows truncated to {self.max_length} tokens "
-                "(--max-length)"
-            )
-        with on_device(self.device):
-            logits = one_pass(self.module, tokens, batch_size, title)
-        if not logits.isfinite().all():
+        """(rows, K). A batch has rows of one length, since padding moves some models' answers."""
+        tokens = self.tokens(pairs)
+        if tokens.lengths.min() == 0:
             raise InputError(
-                f"{self.name} gives NaN or infinity for some rows, so its answers mean nothing. "
-                "Restore it from a copy, or train it again."
+                f"{pairs.source}: row {tokens.lengths.argmin()} has no text. Give one."
             )
+        logits = torch.empty(len(pairs), len(self.classes))
+        for length in progress(tokens.lengths.unique().tolist(), title):
+            rows = (tokens.lengths == length).nonzero()[:, 0]
+            tokens.max_length = length  # so that the width is not rounded up either
+            logits[rows] = predict(self.module, tokens, rows, batch_size, title)
+        if not logits.isfinite().all():
+            raise InputError(f"{self.name} gives NaN or infinity. Restore it, or train it again.")
         return logits
 
+    def probabilities(self, text_a: Any, text_b: Sequence[str] | None = None) -> Tensor:
+        """(rows, K), in the order of `classes`, for one or two lists of texts, or for a table."""
+        from .. import reader
 
-class _LoadedClassifier(Classifier):
-    """The model of a run that has just finished, which may have no folder."""
+        if text_b is None and reader.is_table(text_a) and not isinstance(text_a, str):
+            _, pairs = reader.read_all_rows(text_a, known=reader.Reading(**self.reading))
+            return self.logits(pairs).softmax(dim=1)
+        columns = [text_a] if text_b is None else [text_a, text_b]
+        for texts in columns:
+            are_texts = not isinstance(texts, str) and all(isinstance(t, str) for t in texts)
+            if not are_texts or not 0 < len(texts) == len(text_a):
+                raise InputError('Give a table, or a text for each row, as in ["good", "bad"].')
+        second = None if text_b is None else list(text_b)
+        pairs = Pairs(list(text_a), second, [""] * len(text_a), source="the texts")
+        return self.logits(pairs).softmax(dim=1)
 
-    def __init__(
-        self,
-        name: str,
-        loaded: tuple[nn.Module, Any],
-        metrics: dict[str, Any],
-        training: Pairs,
-        wanted: Sequence[str],
-        stated: Sequence[str],
-        max_length: int | None,
-        stated_if_needed: bool,
-    ) -> None:
-        self.name = name
-        self.module, self.tokenizer = loaded
-        self.device = next(self.module.parameters()).device
-        self.metrics = metrics
-        self.own_names = metrics["classes"]
-        self._training = training
-        self._check_weights()
-        self._name_classes(wanted, stated, stated_if_needed)
-        self._limit_length(max_length, most_tokens(metrics["config"]["model"]))
+    def predict(self, text_a: Any, text_b: Sequence[str] | None = None) -> list[str]:
+        """The class of each text, pair, or row of a table."""
+        return [self.classes[k] for k in self.probabilities(text_a, text_b).argmax(1).tolist()]
 
+    def sees_change(self, before: Pairs, after: Pairs) -> list[bool]:
+        """For each row, whether the change comes before the place where the model stops reading."""
+        old, new = self.tokens(before), self.tokens(after)
+        seen = []
+        for row in torch.arange(len(before))[:, None]:
+            is_cut = old.lengths[row] == self.max_length
+            seen.append(not (is_cut and torch.equal(old[row]["input_ids"], new[row]["input_ids"])))
+        return seen
 
-def check_paired(metrics: dict[str, Any], pairs: Pairs) -> None:
-    if metrics["paired"] != (pairs.text_b is not None):
-        kind = "pairs of texts" if metrics["paired"] else "single texts"
-        raise InputError(
-            f"{pairs.source}: the run was trained on {kind}, so give it those. "
-            "In a file, name the columns with --text-a and --text-b."
+    def seen(self, pairs: Pairs) -> list[bool]:
+        """For each row, whether the model was trained on it. Only our own runs can tell."""
+        if self.training is None:
+            return trained_on(pairs, None, self.name)
+        return trained_on(pairs, self.training, self.metrics["config"].get("repair"))
+
+    def check_order(self, pairs: Pairs, named_by_user: bool) -> None:
+        """Object if the model scores far higher with its classes in another order."""
+        pairs = sample(pairs, 300, 0)
+        known = [i for i, label in enumerate(pairs.labels) if label in self.classes]
+        if len(known) < 30:
+            return
+        pairs = pairs.take(known)
+        labels = torch.tensor([self.classes.index(label) for label in pairs.labels])
+        rates = torch.zeros(len(self.classes), len(self.classes))  # [label, answer]
+        rates.index_put_((labels, self.logits(pairs).argmax(1)), torch.tensor(1.0), accumulate=True)
+        rates /= rates.sum(dim=1, keepdim=True).clamp(min=1)
+        best_rates, best_labels = rates.max(dim=0)  # the label that each answer fits best
+        now, best = float(rates.diag().mean()), float(best_rates.mean())
+        if len(best_labels.unique()) < len(self.classes) or best < now + 0.3:
+            return
+        order = flag("model_labels", *(self.classes[k] for k in best_labels))
+        message = printable(
+            f"{self.name} scores {percent(now)} on {pairs.source}, and {percent(best)} with "
+            f"{order}. Either its classes or the rows' labels seem to be named in the wrong order."
         )
+        if named_by_user:
+            raise InputError(message)
+        warn(message)  # a test that is made to mislead a model looks like this too
 
 
-def _unnamed(names: list[str]) -> bool:
-    return names == SIGMOID or any(re.fullmatch(r"LABEL_\d+", name) for name in names)
-
-
-def _spelled_as(names: list[str], wanted: list[str]) -> list[str]:
+def spelled_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """A model's class names in the spelling of the `wanted` ones. Empty if they do not match."""
-    if _unnamed(names):
+    from ..reader import match_label
+
+    if names == SIGMOID or any(re.fullmatch(r"LABEL_\d+", name) for name in names):
         return []
     if not wanted:
-        return names
-    merged = []
-    if len(names) == 2 and len(wanted) > 2:  # as "entailment" and "non-entailment" are
-        merged = [f"non-{name}" for name in wanted]
+        return list(names)
+    merged = [f"non-{name}" for name in wanted] if len(names) == 2 < len(wanted) else []
     matches = [match_label(name, wanted) or match_label(name, merged) for name in names]
     spelled = [match for match in matches if match]
     return spelled if len(set(spelled)) == len(names) else []
 
 
-def options_for(scored: str | None, given: dict[str, Any]) -> Options:
-    """The options that choose the data to score on. A run brings its own, unless told otherwise."""
-    own = None
-    if scored and Path(scored, "run.json").exists():
-        own = stored_options(read_metrics(Path(scored))["config"])
-    return _options_over(own, given)
+# The rows that a model was trained on
 
 
-def _options_over(own: Options | None, given: dict[str, Any]) -> Options:
-    """The `given` options, laid over a run's `own` unless they name other data."""
-    if own and given.get("task", own.task) == own.task and "train" not in given:
-        own = replace(own, device="auto", repair=None)
-        return replace(own, **given)
-    if "task" in given or "train" in given:
-        return Options(**given)
-    return Options(train=NO_DATA, **given)
+def trained_on(pairs: Pairs, training: Pairs | None, started_from: str | None) -> list[bool]:
+    """For each row, whether it is among `training`, or the rows of the run that it started from."""
+    keys = set(_stored_training_keys(started_from))
+    if training:
+        keys.update(copy_keys(training))
+    return [key in keys for key in copy_keys(pairs)]
+
+
+def _run_folder(model: str | None) -> Path | None:
+    """The run that a model is from, given the run's folder, its model/ or its naive/."""
+    path = Path(model_of(model or ""))
+    is_exported = path.name in ("model", "naive") and (path.parent / "run.json").exists()
+    return path.parent if model and is_exported else None
+
+
+def _stored_training_keys(model: str | None) -> Iterator[int]:
+    """The training rows of a stored run, and of each run that it is a repair of."""
+    csv.field_size_limit(2**31 - 1)
+    visited = set()
+    folder = _run_folder(model)
+    while folder and folder.resolve() not in visited:
+        visited.add(folder.resolve())
+        try:
+            with (folder / "rows.csv").open(encoding="utf-8-sig", newline="") as file:
+                rows = list(csv.DictReader(file, restval=""))
+            text_a = [unguard(row["text_a"]) for row in rows]
+        except (OSError, UnicodeError, KeyError, csv.Error):
+            raise InputError(
+                f"{folder / 'rows.csv'} is missing or damaged, so the rows that the run trained on "
+                "cannot be told from others. Restore it, or copy model/ out of the run's folder."
+            ) from None
+        text_b = [unguard(row.get("text_b", "")) for row in rows]
+        yield from copy_keys(Pairs(text_a, text_b, [""] * len(rows)))
+        folder = _run_folder(read_metrics(folder)["config"].get("repair"))

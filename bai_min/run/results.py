@@ -1,352 +1,232 @@
-"""A finished run: its scores and tensors, in memory or in its folder."""
+"""A finished run: its scores, tensors and models, in memory or in its folder."""
 
-import copy
-import os
-import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..data import InputError, Pairs, Tokens
+from ..data import InputError, Pairs
 from ..evaluate import answers, matching_offsets, predict, score
 from ..irm import Model
 from ..output import plots
-from ..output.files import atomic_write, move, write_text
-from ..output.tables import score_table
-from ..reader.lists import checked
-from ..reader.predictions import write_csv
-from ..shortcuts import pictures
-from ..shortcuts.environment_report import report
-from ._copies import _trained_on
-from ._display import _page, _short_repr
-from .classifier import Classifier, _LoadedClassifier, check_paired
-from .encoders import most_tokens, save_classifier
-from .folder import (
-    FORMAT,
-    file_digest,
-    read_checkpoint,
-    read_metrics,
-    read_partitions,
-    read_tensors,
-    stored_options,
-    write_json,
-)
+from ..output.tables import Report, accuracy_table, as_html, as_markdown, as_text, score_tables
+from ..verdict import verdict, wording
+from .classifier import Classifier, trained_on
+from .folder import FORMAT, read_metrics, read_partitions, read_tensors
 from .full import Run
 from .options import Options
-from .passes import _EXACT_ROWS
-from .stratifiers import environment_names
-from .verdict import _verdict, as_text
 
-_SELECTION = {
+SELECTION = {
     "last": "the last checkpoint",
     "dev": "the best checkpoint on dev",
     "worst-group": "the checkpoint with the best worst group on dev",
     "ood": "ORACLE-SELECTED, the best checkpoint on the OOD test set",
 }
 
+Logits = dict[str, Tensor]  # {split: (rows, K)}
 
-def selection_rule(select: str) -> str:
-    return f"Selection: {_SELECTION[select]}."
+
+class Judged:
+    """Scores and a verdict, which can show themselves: a run's result, or a comparison."""
+
+    scores: dict[str, dict[str, Any]]  # {model: {split: scores}}
+    verdict: dict[str, Any]
+
+    def remarks(self) -> Report:
+        return []
+
+    def summary(self, with_reasons: bool = False) -> Report:
+        """The advice, one table, and what must be known to read it."""
+        report: Report = [accuracy_table(self.scores)]
+        if "moved threshold" in self.scores:
+            old, _, new = self.scores
+            report.append(wording.control(new, old))
+        if "advice" in self.verdict:  # an older run has its verdict only as Markdown, or has none
+            report = wording.reasons(self.verdict) if with_reasons else report
+            report = [self.verdict["advice"], *report, *self.verdict["removals"]]
+        return [*report, *wording.warning_lines(self.verdict), *self.remarks()]
+
+    def table(self) -> str:
+        """Every score and the whole verdict, as Markdown."""
+        ending = [*wording.warning_lines(self.verdict), *self.remarks()]
+        parts = [
+            as_markdown(score_tables(self.scores)),
+            self.verdict.get("text"),
+            as_markdown(ending),
+        ]
+        return "\n\n".join(part for part in parts if part)
+
+    def __repr__(self) -> str:
+        return as_text(self.summary())
+
+    def _repr_html_(self) -> str:
+        details = wording.reasons(self.verdict) if "advice" in self.verdict else []
+        picture = plots.image_tag(plots.comparison(self.scores), "Each model's accuracy by split")
+        return (
+            f"{as_html(self.summary())}{picture}<details><summary>Intervals and other scores"
+            f"</summary>{as_html([*details, *score_tables(self.scores)])}</details>"
+        )
 
 
 @dataclass(repr=False)
-class Result:
-    """What `fit` and `open_run` return. A notebook shows its advice, tables and picture."""
+class Result(Judged):
+    """What `fit` and `open_run` return."""
 
     metrics: dict[str, Any]  # the content of metrics.json
-    logits: dict[str, dict[str, Tensor]]  # {stage or "final": {split: (rows, K)}}
+    logits: dict[str, Logits]  # for each stage, and "final"
     reference: Tensor  # (D, K) for the training rows; (0, K) if the method needs none
     partitions: dict[int, Tensor]  # {n: membership (D, n)}
     folder: Path | None = None
-    _classifier: tuple[nn.Module, Any] | None = None  # the model and its tokenizer, once loaded
-    _training: Pairs | None = None  # its training rows. A stored run has them in rows.csv.
+    splits: dict[str, Pairs] = field(default_factory=dict)  # a stored run must read them again
+    loaded: dict[str, Classifier] = field(default_factory=dict)  # "model" and "naive"
 
-    def __repr__(self) -> str:
-        name = self.metrics["config"]["method"]
-        if self.folder:
-            name += f" in {self.folder}"
-        return _short_repr(f"Result of {name}", self.metrics["scores"], self.metrics.get("verdict"))
-
-    def _repr_html_(self) -> str:
-        return _page(self.metrics["scores"], self.metrics.get("verdict"), self._remarks())
+    def __post_init__(self) -> None:
+        self.scores = self.metrics["scores"]
+        self.verdict = self.metrics.get("verdict", {})
+        self.classes: list[str] = self.metrics["classes"]
 
     @property
     def options(self) -> Options:
-        return stored_options(self.metrics["config"])
+        return Options.stored(self.metrics["config"])
 
     @property
-    def classes(self) -> list[str]:
-        return self.metrics["classes"]
+    def model(self) -> Classifier:
+        """The model that the run trained."""
+        if "model" not in self.loaded:
+            self.loaded["model"] = Classifier.load(str(self.folder))
+        return self.loaded["model"]
 
-    def table(self) -> str:
-        """Naive training, the moved-threshold control and the method, then the verdict."""
-        parts = [score_table(self.metrics["scores"]), "\n".join(self._remarks())]
-        if "verdict" in self.metrics:  # older runs have none
-            parts.append(as_text(self.metrics["verdict"]))
-        return "\n\n".join(parts)
+    @property
+    def naive(self) -> Classifier | None:
+        """The model that it was compared with: the plainly trained one, or the one it repaired."""
+        if "naive" not in self.loaded and self.folder and (self.folder / "naive").is_dir():
+            self.loaded["naive"] = Classifier.load(str(self.folder / "naive"))
+        return self.loaded.get("naive")
 
-    def _remarks(self) -> list[str]:
-        """Which checkpoint was scored, and any caveat about a split."""
-        caveats = [f"{split}: {remark}" for split, remark in self.metrics["remarks"].items()]
-        return [selection_rule(self.metrics["config"]["select"]), *caveats]
+    def probabilities(self, text_a: Any, text_b: Sequence[str] | None = None) -> Tensor:
+        """(rows, K), in the order of `classes`, for one or two lists of texts, or for a table."""
+        return self.model.probabilities(text_a, text_b)
 
-    def probabilities(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> Tensor:
-        """The final model's probabilities (rows, K), in the order of `classes`."""
-        if self._classifier is None:
-            given = Classifier(str(self.folder))
-            self._classifier = given.module, given.tokenizer
-        model, tokenizer = self._classifier
-        no_labels = ["?"] * len(text_a)
-        pairs = checked(Pairs(text_a, text_b, no_labels), "the texts")  # type: ignore[arg-type]
-        check_paired(self.metrics, pairs)
-        tokens = Tokens(pairs, tokenizer, self.options.max_length)
-        return predict(model, tokens).softmax(1)
+    def predict(self, text_a: Any, text_b: Sequence[str] | None = None) -> list[str]:
+        """The class of each text, pair, or row of a table."""
+        return self.model.predict(text_a, text_b)
 
-    def predict(self, text_a: Sequence[str], text_b: Sequence[str] | None = None) -> list[str]:
-        """The final model's class for each text or pair."""
-        predictions = self.probabilities(text_a, text_b).argmax(1)
-        return [self.classes[k] for k in predictions.tolist()]
+    def remarks(self) -> Report:
+        """Any caveat about a split or the checkpoint, and which model to use."""
+        config = self.metrics["config"]
+        remarks: Report = [f"{name} is {text}." for name, text in self.metrics["remarks"].items()]
+        if config["select"] != "last":
+            remarks.append(f"Selection: {SELECTION[config['select']]}.")
+        if "naive" not in self.scores or config["method"] == "naive":
+            return remarks + ([f"The model is in {self.folder / 'model'}"] if self.folder else [])
+
+        new, old = "this result", "its .naive"
+        if self.folder:
+            new, old = str(self.folder / "model"), str(self.folder / "naive")
+        if config.get("repair"):
+            remarks.append(f"The naive model is {config['repair']}, as it was given.")
+        if self.verdict.get("choice") == "old":
+            return [*remarks, f"The model to keep is {old}"]
+        if self.verdict.get("choice") == "new":
+            return [*remarks, f"The model to use is {new}"]
+        return [*remarks, f"The new model is {new}, and the naive one is {old}"]
 
 
-def _classifier_of(
-    model: str | Path | Result,
-    wanted: Sequence[str] = (),
-    stated: Sequence[str] = (),
-    device: str = "auto",
-    max_length: int | None = None,
-    stated_if_needed: bool = False,
-) -> Classifier:
-    """A Classifier from a model's name or folder, a run's folder, or what `fit` returned."""
-    if isinstance(model, str | os.PathLike):
-        return Classifier(model, wanted, stated, device, max_length, stated_if_needed)
-    if not isinstance(model, Result):
+def classifier_of(model: Any, device: str = "auto", max_length: int | None = None) -> Classifier:
+    """From a model's name or folder, a run's folder, or what `fit` returned."""
+    if isinstance(model, str | Path):
+        model = Classifier.load(str(model), device)
+    elif isinstance(model, Result):
+        model = model.model
+    if not isinstance(model, Classifier):
         raise InputError(
             f"A model cannot be a {type(model).__name__}. Give what fit returned, a run's folder, "
-            "or the name or folder of a Hugging Face classifier."
+            "or the name or folder of a Hugging Face classifier, as save_pretrained writes it."
         )
-    if model._classifier is None or model._training is None:
-        return Classifier(str(model.folder), wanted, stated, device, max_length, stated_if_needed)
-    name = str(model.folder or model.metrics["config"]["method"])
-    run = (model._classifier, model.metrics, model._training)
-    return _LoadedClassifier(name, *run, wanted, stated, max_length, stated_if_needed)
+    return replace(model, max_length=min(max_length or model.max_length, model.files.positions))
 
 
-def with_controls(
-    name: str, final: dict[str, Tensor], naive: dict[str, Tensor] | None, old: str = "naive"
-) -> dict[str, dict[str, Tensor]]:
-    """{model: {split: logits}}: the naive model and its moved threshold, if any, then this one."""
-    if not naive or name == old == "naive":
-        return {name: final}
+def with_control(new: str, final: Logits, old: str, naive: Logits | None) -> dict[str, Logits]:
+    """{model: logits}: the old model and its moved threshold, if there is one, then the new one."""
+    if not naive or new == old:
+        return {new: final}
     matched = "dev" if "dev" in final else next(iter(final))
     offsets = matching_offsets(naive[matched], final[matched])
     moved = {split: logits + offsets for split, logits in naive.items()}
-    return {old: naive, "moved threshold": moved, name: final}
+    return {old: naive, "moved threshold": moved, new: final}
 
 
-def all_scores(
-    run: Run, naive: dict[str, Tensor] | None, final: dict[str, Tensor]
-) -> dict[str, Any]:
-    """{model: {split: scores}} for the method and, given the naive model, it and the control."""
-    return each(score, with_controls(run.options.method, final, naive), run.classes, run.splits)
+def scores_and_answers(
+    models: dict[str, Logits], classes: Sequence[str], splits: dict[str, Pairs]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each is {model: {split: ...}}."""
+    scores: dict[str, Any] = {name: {} for name in models}
+    said: dict[str, Any] = {name: {} for name in models}
+    for name, by_split in models.items():
+        for split, logits in by_split.items():
+            scores[name][split] = score(logits, classes, splits[split])
+            said[name][split] = answers(logits, classes, splits[split].labels)
+    return scores, said
 
 
-def each(
-    judge: Callable[[Tensor, Sequence[str], Pairs], Any],
-    models: dict[str, dict[str, Tensor]],
-    classes: Sequence[str],
-    splits: dict[str, Pairs],
-) -> dict[str, dict[str, Any]]:
-    """{model: {split: what `judge` makes of its logits}}"""
-    return {
-        name: {split: judge(logits[split], classes, splits[split]) for split in logits}
-        for name, logits in models.items()
-    }
+def summarise(run: Run, model: Model, data: dict[str, Any], naive: Logits | None = None) -> Result:
+    """Score the model that a method returned, beside the `naive` logits or the run's own.
 
-
-def said(logits: Tensor, classes: Sequence[str], pairs: Pairs) -> list[str]:
-    """The model's answer to each row."""
-    labels = [label for label in pairs.labels if label]  # some rows may have none
-    return answers(logits, classes, labels)
-
-
-def summarise(run: Run, model: Model, naive: dict[str, Tensor] | None = None) -> Result:
-    """Score the model that a method returned, beside the `naive` logits or the run's own."""
-    method = run.options.method
+    `data` has the run's fingerprints.
+    """
+    options = run.options
+    training = run.splits["train"]
     final = _final_logits(run, model)
-    models = with_controls(method, final, naive or run.logits.get("reference"))
-    scores = each(score, models, run.classes, run.splits)
+    models = with_control(options.method, final, "naive", naive or run.logits.get("reference"))
+    scores, said = scores_and_answers(models, run.classes, run.splits)
+    seen = {name: trained_on(run.splits[name], training, options.repair) for name in final}
 
-    config = asdict(run.options)
     metrics: dict[str, Any] = {
         "format": FORMAT,
-        "config": {k: list(v) if isinstance(v, tuple) else v for k, v in config.items()},
-        "data": run.data,
+        "config": {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(options).items()},
+        "data": data,
         "remarks": {name: pairs.remark for name, pairs in run.splits.items() if pairs.remark},
         "classes": list(run.classes),
-        "paired": run.splits["train"].text_b is not None,
+        "reading": run.reading,
+        "paired": training.text_b is not None,
         "stages": run.stages,
         "scores": scores,
-        "accuracy": {split: figures["accuracy"] for split, figures in scores[method].items()},
+        "accuracy": {split: own["accuracy"] for split, own in scores[options.method].items()},
+        **run.checks,
+        "verdict": verdict(said, run.splits, seen, run.checks),
     }
-    if run._removed:
-        metrics["removed"] = run._removed
-    if run._ranking:
-        metrics["ranking"] = run._ranking
-
-    training = run.splits["train"]
-    seen = {name: _trained_on(run.splits[name], training, run.options.repair) for name in final}
-    predictions = each(said, models, run.classes, run.splits)
-    metrics["verdict"] = _verdict(predictions, run.splits, "naive", seen, metrics)
-
+    classes = list(run.classes)
+    classifier = Classifier(options.method, model, run.tokenizer, classes, options.max_length)
+    classifier = replace(classifier, metrics=metrics, training=training, files=run.files)
+    loaded = {"model": classifier}
+    if run.naive_model and options.method != "naive":
+        loaded["naive"] = replace(classifier, name="naive", module=run.naive_model)
     logits = run.logits | {"final": final}
-    loaded = (model, run.tokenizer)
-    return Result(metrics, logits, run.reference, run.partitions, None, loaded, training)
+    return Result(metrics, logits, run.reference, run.partitions, None, run.splits, loaded)
 
 
-def _final_logits(run: Run, model: Model) -> dict[str, Tensor]:
-    """{split: the model's logits}. The last stage has them, unless the method changed its model."""
+def _final_logits(run: Run, model: Model) -> Logits:
+    """The model's logits. The last stage has them, unless the method changed its model since."""
     last_stage = run.logits.get(run.stages[-1]["id"]) if run.stages else None
-    first_rows = torch.arange(min(len(run.splits["dev"]), _EXACT_ROWS))
-    sample = predict(model, run.tokens["dev"], first_rows, batch_size=4)
+    first_rows = torch.arange(min(len(run.splits["dev"]), 16))
+    sample = predict(model, run.tokens["dev"], first_rows)
     if last_stage and torch.allclose(sample, last_stage["dev"][first_rows], atol=1e-3):
         return last_stage
     return {name: run.outputs("final", model, name) for name in run.splits if name != "train"}
 
 
-def write_run(result: Result, run: Run, model: Model, folder: Path) -> None:
-    """Fill the run folder. metrics.json comes last, and marks the run as finished."""
-    logits = {}
-    for stage, by_split in result.logits.items():
-        for split, values in by_split.items():
-            logits[f"{stage}/{split}"] = values
-    _write_tensors(folder / "logits.safetensors", logits)
-    _write_tensors(folder / "reference.safetensors", {"logits": result.reference})
-    _write_tensors(folder / "partitions.safetensors", result.partitions)
-
-    environments = {n: membership.argmax(1) for n, membership in result.partitions.items()}
-    _write_training_rows(run, environments, result.reference, folder / "rows.csv")
-    if environments:
-        _write_environments(run, environments, result.reference, folder)
-    _write_losses(run, folder)
-    plots.save(plots.stages(result.metrics["stages"]), folder / "stages.png")
-    plots.save(plots.comparison(result.metrics["scores"]), folder / "accuracy.png")
-
-    _write_model(run, model, folder / "model")
-    if "moved threshold" in result.metrics["scores"]:
-        _write_model(run, _naive_model(run, folder), folder / "naive")
-
-    kept = [*folder.glob("*.safetensors"), *folder.glob("model/*"), *folder.glob("naive/*")]
-    result.metrics["files"] = {
-        path.relative_to(folder).as_posix(): file_digest(path) for path in sorted(kept)
-    }
-    write_json(folder / "metrics.json", result.metrics)
-    shutil.rmtree(folder / "cache", ignore_errors=True)
-
-
-def _write_training_rows(
-    run: Run, environments: dict[int, Tensor], reference: Tensor, path: Path
-) -> None:
-    pairs = run.splits["train"]
-    columns = _columns_of(pairs)
-    for n, environment in environments.items():
-        columns[f"environment_of_{n}"] = environment.tolist()
-    if len(reference):
-        confidence = reference.softmax(1).gather(1, run.labels[:, None])[:, 0]
-        columns["reference_prediction"] = [run.classes[k] for k in reference.argmax(1).tolist()]
-        columns["reference_confidence"] = confidence.double().round(decimals=4).tolist()
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
-
-
-def _columns_of(pairs: Pairs) -> dict[str, list[Any]]:
-    """The columns with which a file of rows begins: those of these four that the rows have."""
-    columns = {
-        "id": pairs.extra.get("id"),
-        "text_a": pairs.text_a,
-        "text_b": pairs.text_b,
-        "label": pairs.labels if any(pairs.labels) else None,
-    }
-    return {name: column for name, column in columns.items() if column}
-
-
-def _write_environments(
-    run: Run, environments: dict[int, Tensor], reference: Tensor, folder: Path
-) -> None:
-    pairs = run.splits["train"]
-    names = [] if run.borrowed else environment_names(run.options, pairs)
-    description = report(pairs, environments, reference, run.labels, names)
-    write_text(folder / "environments.md", description)
-    picture = pictures.environments(pairs, list(environments.values()))
-    plots.save(picture, folder / "environments.png")
-
-
-def _write_losses(run: Run, folder: Path) -> None:
-    rows = []
-    for stage, losses in run.losses.items():
-        rows += [(stage, step, loss) for step, loss in losses.items()]
-    write_csv(folder / "losses.csv", ["stage", "step", "loss"], rows)
-    plots.save(plots.losses(run.losses), folder / "losses.png")
-
-
-def _naive_model(run: Run, folder: Path) -> Model:
-    model = run.new_model()
-    model.load_state_dict(read_checkpoint(folder / "checkpoints/reference.pt")["model"])
-    return model
-
-
-def _write_tensors(path: Path, tensors: dict[Any, Tensor]) -> None:
-    with atomic_write(path) as file:
-        file.write(save({str(k): v.contiguous().clone() for k, v in tensors.items()}))
-
-
-def _write_model(run: Run, model: Model, folder: Path) -> None:
-    if folder.exists():  # whole, from an earlier try that ended before metrics.json
-        return
-    partial = folder.with_name(f".{folder.name}.partial")
-    try:
-        save_classifier(model, _exported_tokenizer(run), run.exported_classes, partial)
-        for path in partial.iterdir():
-            shutil.copymode(partial / "config.json", path)  # safetensors leaves its file private
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-        move(partial, folder)
-    except Exception as error:
-        if not isinstance(error, SafetensorError) and "os error" not in str(error):
-            raise
-        raise InputError(
-            f"Cannot write {folder}: {error}. Free some space, then run the same command again."
-        ) from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def _exported_tokenizer(run: Run) -> Any:
-    """A copy whose `truncation=True` cuts as training did, or as a repaired model did before."""
-    unlimited = 10**9
-    tokenizer = copy.copy(run.tokenizer)
-    limit = min(getattr(tokenizer, "model_max_length", unlimited), most_tokens(run.options.model))
-    if run.options.repair and limit < unlimited:
-        tokenizer.model_max_length = limit
-    else:
-        tokenizer.model_max_length = run.options.max_length
-    return tokenizer
-
-
 def open_run(folder: str | Path) -> Result:
     """A finished run, from its folder."""
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     metrics = read_metrics(folder)
-    logits: dict[str, dict[str, Tensor]] = {stage["id"]: {} for stage in metrics["stages"]}
+    logits: dict[str, Logits] = {stage["id"]: {} for stage in metrics["stages"]}
     for key, value in read_tensors(folder / "logits.safetensors").items():
         stage, split = key.split("/", 1)
         logits.setdefault(stage, {})[split] = value
     reference = read_tensors(folder / "reference.safetensors")["logits"]
     stored = read_partitions(folder)
     in_order_of_rounds = {n: stored[n] for n in metrics["config"]["envs"] if n in stored}
-    partitions = in_order_of_rounds | stored
-    return Result(metrics, logits, reference, partitions, folder)
+    return Result(metrics, logits, reference, in_order_of_rounds | stored, folder)

@@ -4,87 +4,126 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ..data import InputError, Pairs
-from ..output.messages import note
-from ..reader import read_files, read_pairs
-from ..reader.download import task_files
-from ..reader.labels import classes_of
-from ..reader.tasks import TASKS
+from ..output.messages import flag, note
 from ..shortcuts import toy
 from ..shortcuts.planting import plant
-from ._copies import _copy_keys
-from ._editions import _keeps_copies_together
+from ..verdict.measures import copy_keys
 from .options import Options
 
 _NEGATIONS = {"no", "never", "nobody", "nothing"}
 
+Splits = dict[str, Pairs]
+Reading = dict[str, Any]  # the fields of reader.Reading: the classes, and what the labels mean
 
-def load_splits(
-    options: Options, only: Sequence[str] = (), known: Sequence[str] = ()
-) -> dict[str, Pairs]:
-    """Every row of the task or of the user's files: train, dev, then the OOD splits.
 
-    `known` holds the classes, where a model has them already.
+def load_splits(options: Options, only: Sequence[str] = ()) -> Splits:
+    """Every row of the task or of the user's files: train, dev, then the OOD splits."""
+    return read_rows(options, only=only)[0]
+
+
+def read_rows(
+    options: Options, data: Any = None, known: Reading | None = None, only: Sequence[str] = ()
+) -> tuple[Splits, Reading]:
+    """The splits of `data`, which is one table or several, or else those that the options name.
+
+    `known` is how a model has read its rows before. `only` spares a task's other downloads.
     """
-    task = TASKS.get(options.task or "")
     splits = {}
-    if task:
-        for name, file in task_files(task, options.data_dir, only=only).items():
-            splits[name] = read_pairs(file, task, labels=options.labels, group=options.group)
-    elif options.task == "toy":
+    if options.task == "toy" and data is None:
         splits = toy.make_toy(options.toy_rates, options.seed)
+        known = known or {"classes": toy.CLASSES}
+        if not options.ood:
+            return splits, known
 
-    files = _own_files(options, taken=list(splits))
-    read = read_files(list(files.values()), options, task, task_classes(options) or known)
-    return splits | dict(zip(files, read, strict=True))
+    from .. import reader  # here, because the toy does without it, and without pandas
 
-
-def _own_files(options: Options, taken: Sequence[str]) -> dict[str, str]:
-    """{split: path} for the user's files. One from --ood is named after its file."""
-    files = {}
-    if options.train:
-        files["train"] = options.train
-    if options.dev:
-        files["dev"] = options.dev
+    task = reader.TASKS.get(options.task or "")
+    if data is not None:
+        tables = reader.named_tables(data)
+    elif task:
+        tables = reader.task_files(task, options.data_dir, only)
+    else:
+        tables = {name: getattr(options, name) for name in ("train", "dev")}
+        tables = {name: path for name, path in tables.items() if path}
     for path in options.ood:
         name = Path(path).name.split(".")[0] or "ood"
-        while name in (*taken, *files, "dev", "planted"):
+        while name in (*splits, *tables, "dev", "planted"):
             name += "_ood"
-        files[name] = path
-    return files
+        tables[name] = path
+
+    before = reader.Reading(**known) if known else None
+    read, reading = reader.read_splits(tables, task=task, known=before, **options.file_flags())
+    return splits | read, asdict(reading)
 
 
-def task_classes(options: Options) -> tuple[str, ...]:
+def with_tables(data: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A call's data, and its other keywords that have a value. `dev=` and its like take a table."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if isinstance(data, str | Path) and not {"task", "train"} & set(given):
+        data, given = None, given | {"train": data}
+    files = {name: given[name] for name in ("train", "dev", "ood") if name in given}
+    if data is None and all(_are_paths(value) for value in files.values()):
+        return None, given
+    if "task" in given or (data is None) == ("train" not in given):
+        raise InputError("Give the training rows once: as the first argument, train= or task=.")
+
+    from .. import reader
+
+    tables = reader.named_tables(files.pop("train") if data is None else data)
+    for name, value in files.items():
+        several = (
+            [value] if reader.is_table(value) or not isinstance(value, list | tuple) else value
+        )
+        for number, table in enumerate(several, start=1):
+            split = name if number == 1 else f"{name}{number}"
+            if split in tables:
+                raise InputError(f"The data has a split {split!r} already. Leave out {name}=.")
+            tables[split] = table
+    others = {name: value for name, value in given.items() if name not in ("train", "dev", "ood")}
+    return tables, others | {"task": None}
+
+
+def _are_paths(value: Any) -> bool:
+    values = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(item, str | Path) for item in values)
+
+
+def options_to_score(metrics: dict[str, Any], given: dict[str, Any], own_rows: bool) -> Options:
+    """The options that choose the rows to test a model on. By default they are a run's own."""
+    config = metrics.get("config", {})
+    task = given.get("task", config.get("task"))
+    if own_rows or not config or task != config["task"] or "train" in given:
+        # The toy's encoder, since no model is to be looked up. A run's task only names its labels.
+        return Options(**{"model": "toy", "task": None if "train" in given else task} | given)
+    return Options.stored(config, repair=None, **given)
+
+
+def task_classes(options: Options) -> Sequence[str]:
     """The task's classes, or none without a task."""
-    if options.task == "toy":
-        return toy.CLASSES
-    return TASKS[options.task].labels if options.task else ()
+    if options.task in (None, "toy"):
+        return toy.CLASSES if options.task else ()
+    from ..reader import TASKS
+
+    return TASKS[str(options.task)].labels
 
 
-def class_names(options: Options, train: Pairs) -> tuple[str, ...]:
-    """The classes in the order of the model's outputs."""
-    return task_classes(options) or classes_of(train.labels, options.labels)
-
-
-def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) -> dict[str, Pairs]:
+def prepare(splits: Splits, classes: Sequence[str], options: Options) -> Splits:
     """Hold out a dev set if there is none, take the samples, mark groups and plant shortcuts."""
     splits = dict(splits)
     if "train" in splits and "dev" not in splits:
-        together = _keeps_copies_together(options)
-        train, dev = _hold_out(splits.pop("train"), options.seed, copies_together=together)
+        train, dev = hold_out(splits.pop("train"), options.seed, options.parts_copies)
         splits = {"train": train, "dev": dev} | splits
 
     for name, pairs in splits.items():
         most_rows = options.max_train if name == "train" else options.max_eval
-        splits[name] = sample(pairs, most_rows, options.seed)
-
-    if options.group:
-        splits = {name: with_groups(pairs, options.group, name) for name, pairs in splits.items()}
-        if "train" in splits and not any("group" in pairs.extra for pairs in splits.values()):
-            raise InputError(f"No split has the column {options.group!r}, which --group names.")
+        splits[name] = with_groups(sample(pairs, most_rows, options.seed), options.group)
+    if options.group and "train" in splits and not any("group" in p.extra for p in splits.values()):
+        raise InputError(f"No split has the column of {flag('group', options.group)}.")
 
     if options.plant and "dev" in splits:
         # The test of a planted word is a copy of dev in which it is right only by chance.
@@ -95,16 +134,14 @@ def prepare(splits: dict[str, Pairs], classes: Sequence[str], options: Options) 
     return splits
 
 
-def with_groups(pairs: Pairs, column: str, split: str) -> Pairs:
-    """The rows with extra["group"]. The column "negation" need not exist."""
-    groups = pairs.extra.get("group") or pairs.extra.get(column)
+def with_groups(pairs: Pairs, column: str | None) -> Pairs:
+    """The rows with extra["group"], if they have this column. "negation" need not exist."""
+    groups = pairs.extra.get("group") or pairs.extra.get(column or "")
     if not groups and column == "negation":
         groups = [_negation_group(text) for text in pairs.text_b or pairs.text_a]
-    if not groups:
-        note(f"{split} has no column {column!r}, so it is scored without groups.")
+    if not column or not groups:
         return pairs
-    groups = [group or "(none)" for group in groups]
-    return replace(pairs, extra=pairs.extra | {"group": groups})
+    return replace(pairs, extra=pairs.extra | {"group": [group or "(none)" for group in groups]})
 
 
 def _negation_group(text: str) -> str:
@@ -121,27 +158,25 @@ def sample(pairs: Pairs, rows: int | None, seed: int) -> Pairs:
     return pairs.take(sorted(chosen))
 
 
-def hold_out(pairs: Pairs, seed: int) -> tuple[Pairs, Pairs]:
+def hold_out(pairs: Pairs, seed: int, parts_copies: bool = False) -> tuple[Pairs, Pairs]:
     """Train and dev. Dev takes a tenth of the rows, but never the last of a class.
 
     All copies of a row go to the same side. Otherwise dev would reward learning by heart.
     """
-    return _hold_out(pairs, seed, copies_together=True)
-
-
-def _hold_out(pairs: Pairs, seed: int, copies_together: bool) -> tuple[Pairs, Pairs]:
     order = random.Random(seed).sample(range(len(pairs)), len(pairs))
     last_of_class = {pairs.labels[row]: row for row in order}
     must_stay = set(last_of_class.values())
+    keys = list(copy_keys(pairs))
+    copies = defaultdict(list)
+    for row in order:
+        copies[keys[row]].append(row)
 
     # A bundle is a list of rows that go to the same side.
-    bundles = []
-    if copies_together:
-        bundles = [rows for rows in _copies(pairs, order) if must_stay.isdisjoint(rows)]
-    if not bundles:  # as when each class has only one text. The verdict then warns of the copies.
+    bundles = [rows for rows in copies.values() if must_stay.isdisjoint(rows)]
+    if parts_copies or not bundles:  # as when each class has only one text
         bundles = [[row] for row in order if row not in must_stay]
     if not bundles:
-        raise InputError(f"{pairs.source}: too few rows to hold any out. Give more, or --dev.")
+        raise InputError(f"{pairs.source}: too few rows to hold any out. Give more.")
 
     wanted = max(len(pairs) // 10, 1)
     dev: set[int] = set()
@@ -149,18 +184,8 @@ def _hold_out(pairs: Pairs, seed: int, copies_together: bool) -> tuple[Pairs, Pa
         if len(dev) < wanted and len(bundle) <= wanted:
             dev.update(bundle)
     if not dev:  # every text has more copies than dev should have rows
-        smallest = min(bundles, key=len)
-        dev.update(smallest)
+        dev.update(min(bundles, key=len))
 
-    note(f"No --dev: holding out {len(dev):,} of the {len(pairs):,} training rows.")
+    note(f"Holding out {len(dev):,} of the {len(pairs):,} rows as dev, to score on.")
     train = [row for row in range(len(pairs)) if row not in dev]
     return pairs.take(train), pairs.take(sorted(dev))
-
-
-def _copies(pairs: Pairs, order: list[int]) -> list[list[int]]:
-    """The rows in `order`, gathered by their texts. Case and spacing do not tell texts apart."""
-    keys = [hash(key) for key in _copy_keys(pairs)]  # hashes, so as not to hold every text twice
-    rows_with = defaultdict(list)
-    for row in order:
-        rows_with[keys[row]].append(row)
-    return list(rows_with.values())

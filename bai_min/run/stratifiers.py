@@ -6,77 +6,48 @@
 Shapes: D training rows, K classes, n environments.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import InputError, Pairs
-from ..output.messages import note
+from ..output.messages import flag, note
 from ..shortcuts.overlap import overlaps
 from ..stratify import best_matrix, partition
-from .options import MAX_ENVS, Options
+from ..train import search
+from .options import MAX_ENVS
+from .own_code import function_named
 
-_COLUMNS = {"domain": "genre", "group": "group"}  # the column that each of them reads
-
-
-def stratified(o: Options, n: int, pairs: Pairs, reference: Tensor, labels: Tensor) -> Tensor:
-    """The membership (D, n) that `o.stratifier` gives the training rows."""
-    torch.manual_seed(o.seed)
-    match o.stratifier:
-        case "by-class":
-            env = by_class(reference, labels, n, o.stratify_steps, o.tries)
-        case "random":
-            env = torch.randint(n, (len(pairs),))
-        case "confidence":
-            env = kmeans(confidences(reference, labels), n)
-        case "overlap":
-            env = kmeans(overlaps(pairs)[:, None], n)
-        case "domain" | "group":
-            column = pairs.extra[_COLUMNS[o.stratifier]]
-            number = {name: e for e, name in enumerate(environment_names(o, pairs))}
-            env = torch.tensor([number[name] for name in column])
-    return partition(env)
+COLUMNS = {"domain": "genre", "group": "group"}  # the column that each of these two reads
 
 
-def environment_names(o: Options, pairs: Pairs) -> list[str]:
-    """The environments' own names, if they come from a column."""
-    if o.stratifier not in _COLUMNS:
-        return []
-    column = pairs.extra.get(_COLUMNS[o.stratifier], [])
-    return sorted(set(column))
+def _by_column(run: Any, n: int) -> Tensor:
+    column = run.splits["train"].extra[COLUMNS[run.options.stratifier]]
+    number = {name: e for e, name in enumerate(sorted(set(column)))}
+    return torch.tensor([number[name] for name in column])
 
 
-def by_class(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) -> Tensor:
+def by_class(run: Any, n: int) -> Tensor:
     """Each row's environment (D,), from Eq. 5 within each class. So none can stand for a label.
 
     Each class gets n environments of its own, which we then join by their mean loss: environment
     n − 1 has the hardest of every class, n − 2 the second hardest, and so on.
     """
+    logits, labels, options = run.reference, run.labels, run.options
     losses = F.cross_entropy(logits, labels, reduction="none")
     env = torch.zeros_like(labels)
     for label in labels.unique():
         rows = labels == label
-        matrix = best_matrix(logits[rows], labels[rows], n, steps, tries)
+        matrix = best_matrix(logits[rows], labels[rows], n, options.stratify_steps, options.tries)
         members = partition(matrix.argmax(dim=1))
         mean_losses = losses[rows] @ members / members.sum(dim=0)
         hardest_first = mean_losses.argsort(descending=True)
         rank = hardest_first.argsort()  # each environment's place in that order
         env[rows] = n - 1 - rank[members.argmax(dim=1)]
     return env
-
-
-def label_told(membership: Tensor, labels: Tensor) -> float:
-    """The share of the label's entropy that a row's environment tells: 1 if they split by label."""
-    joint = membership.T @ F.one_hot(labels).float() / len(labels)  # P(environment, label)
-    env_entropy = _entropy(joint.sum(dim=1))
-    label_entropy = _entropy(joint.sum(dim=0))
-    mutual_information = env_entropy + label_entropy - _entropy(joint)
-    return float(mutual_information / label_entropy)
-
-
-def _entropy(probabilities: Tensor) -> Tensor:
-    """−Σ p log p."""
-    return torch.special.entr(probabilities).sum()
 
 
 def kmeans(points: Tensor, n: int, steps: int = 50) -> Tensor:
@@ -108,16 +79,39 @@ def confidences(logits: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([of_top_class, of_true_class], dim=1)
 
 
+# Each gives every training row's environment as a number (D,), or a whole membership (D, n).
+STRATIFIERS: dict[str, Callable[[Any, int], Tensor]] = {
+    "auto": search,
+    "by-class": by_class,
+    "random": lambda run, n: torch.randint(n, run.labels.shape),
+    "confidence": lambda run, n: kmeans(confidences(run.reference, run.labels), n),
+    "overlap": lambda run, n: kmeans(overlaps(run.splits["train"])[:, None], n),
+    "domain": _by_column,
+    "group": _by_column,
+}
+
+
+def stratified(run: Any, n: int) -> Tensor:
+    """The membership (D, n) that the run's --stratifier gives the training rows."""
+    name = run.options.stratifier
+    found = torch.as_tensor(function_named(name, STRATIFIERS, "stratifier")(run, n)).detach().cpu()
+    if found.ndim not in (1, 2) or len(found) != len(run.labels):
+        raise InputError(
+            f"{name} returned a tensor of shape {tuple(found.shape)}. It must give the number of "
+            f"an environment for each of the {len(run.labels):,} training rows."
+        )
+    membership = partition(found) if found.ndim == 1 else found.float()
+    if membership.shape[1] > MAX_ENVS:
+        raise InputError(f"{flag('stratifier', name)} gives over {MAX_ENVS} environments.")
+    return membership[:, membership.sum(dim=0) > 0]  # without the empty environments
+
+
 def with_genre(pairs: Pairs) -> Pairs:
     """The rows that have a genre."""
     genres = pairs.extra.get("genre", [])
-    num_genres = len(set(genres) - {""})
-    if not 1 <= num_genres <= MAX_ENVS:
-        raise InputError(
-            f"{pairs.source}: --stratifier domain needs a column named genre, with 1 to "
-            f"{MAX_ENVS} different values. Add one, or choose another stratifier."
-        )
-    if "" not in genres:
-        return pairs
-    note(f"Leaving out {genres.count(''):,} training rows that have no genre.")
+    if not any(genres):
+        problem = f"{flag('stratifier', 'domain')} needs a column named genre"
+        raise InputError(f"{pairs.source}: {problem}. Add one, or choose another stratifier.")
+    if "" in genres:
+        note(f"Leaving out {genres.count(''):,} training rows that have no genre.")
     return pairs.take([i for i, genre in enumerate(genres) if genre])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data import Pairs, label_ids
-from ..output.tables import literal, percent, table
+from ..output.tables import Report, Table, percent, shortened
 from .overlap import overlaps, words
 from .word_counts import Word, find_words, least_z, z_score
 
@@ -30,7 +30,7 @@ def _sample(pairs: Pairs, most: int) -> tuple[Pairs, Tensor]:
 
 def summary(
     pairs: Pairs, env: Tensor, reference: Tensor, labels: Tensor, names: Sequence[str] = ()
-) -> str:
+) -> Table:
     """A table of each environment's size, labels, overlap, length and difficulty."""
     sizes = env.bincount().tolist()
     sample, sampled_rows = _sample(pairs, _SAMPLE)
@@ -46,28 +46,17 @@ def summary(
     lines = []
     for e in sample_env.unique().tolist():
         members = (sample_env == e).nonzero()[:, 0]
-        name = literal(names[e]) if names else f"{e} of {len(sizes)}"
+        name = names[e] if names else str(e)
         means = [f"{column[members].float().mean():.0f}" for column in columns.values()]
         common_labels = _most_common([sample.labels[i] for i in members.tolist()])
         lines.append([name, f"{sizes[e]:,}", *means, common_labels])
-    return table(["environment", "rows", *columns, "labels"], lines)
+    return Table(["environment", "rows", *columns, "labels"], lines)
 
 
 def _most_common(labels: list[str]) -> str:
     """As in "neutral 60%, entailment 40%"."""
     counts = Counter(labels).most_common(3)
-    return ", ".join(f"{literal(label)} {count / len(labels):.0%}" for label, count in counts)
-
-
-def telling_words(pairs: Pairs, env: Tensor, top: int = 5) -> _Telling:
-    """For each environment, the (word, label, z-score) that it has more often than the others do.
-
-    Only words that go with a label are tested, because a reference model also learns noise and
-    sorts rows by it. Rows are compared within a label: a shortcut word sets an environment apart
-    by going with another label there, not by being more common.
-    """
-    sample, sampled_rows = _sample(pairs, _COUNTED)
-    return _telling(_label_words(sample), sample, env[sampled_rows], top)
+    return ", ".join(f"{label} {count / len(labels):.0%}" for label, count in counts)
 
 
 def _label_words(pairs: Pairs) -> list[Word]:
@@ -77,6 +66,12 @@ def _label_words(pairs: Pairs) -> list[Word]:
 
 
 def _telling(found: list[Word], pairs: Pairs, env: Tensor, top: int = 5) -> _Telling:
+    """For each environment, the (word, label, z-score) that it has more often than the others do.
+
+    Only words that go with a label are tested, because a reference model also learns noise and
+    sorts rows by it. Rows are compared within a label: a shortcut word sets an environment apart
+    by going with another label there, not by being more common.
+    """
     cells = list(zip(env.tolist(), pairs.labels, strict=True))  # each row's (environment, label)
     rows_in_cell = Counter(cells)
     rows_of_label = Counter(pairs.labels)
@@ -96,27 +91,7 @@ def _telling(found: list[Word], pairs: Pairs, env: Tensor, top: int = 5) -> _Tel
     return {e: entries[:top] for e, entries in telling.items()}
 
 
-def _word_table(found: list[Word], pairs: Pairs) -> str:
-    if not found:
-        return "None, beyond what chance gives."
-    classes = sorted(set(pairs.labels))
-    lines = []
-    for word in found:
-        label = classes[word.label]
-        size = len(word.rows)
-        share = sum(pairs.labels[i] == label for i in word.rows) / size
-        lines.append([literal(word.name), literal(label), f"{size:,}", percent(share)])
-    return table(["word", "goes with", f"rows, of {len(pairs):,}", "% with that label"], lines)
-
-
-def _telling_sentence(entries: list[tuple[str, str, float]]) -> str:
-    phrases = [
-        f"**{literal(word)}** with {literal(label)} (z = {z:.0f})" for word, label, z in entries
-    ]
-    return f"Telling words: {', '.join(phrases) or 'none'}."
-
-
-def _example_table(pairs: Pairs, members: Tensor, reference: Tensor, labels: Tensor) -> str:
+def _example_table(pairs: Pairs, members: Tensor, reference: Tensor, labels: Tensor) -> Table:
     """Three of these rows, evenly spaced, with the reference model's probability of their label."""
     spacing = max(len(members) // 3, 1)
     lines = []
@@ -125,8 +100,8 @@ def _example_table(pairs: Pairs, members: Tensor, reference: Tensor, labels: Ten
         probability = None
         if len(reference):
             probability = float(reference[i].softmax(dim=0)[labels[i]])
-        lines.append([*(literal(text[:200]) for text in texts), percent(probability)])
-    return table(["first text", "second text", "label", "reference, %"], lines)
+        lines.append([*(shortened(text, 200) for text in texts), percent(probability)])
+    return Table(["first text", "second text", "label", "reference, %"], lines)
 
 
 def report(
@@ -135,22 +110,17 @@ def report(
     reference: Tensor,
     labels: Tensor,
     names: Sequence[str] = (),
-) -> str:
-    """A Markdown page on every partition: its table, telling words and examples."""
+) -> Report:
+    """Every partition's table, and each environment's telling words and examples."""
     sample, sampled_rows = _sample(pairs, _COUNTED)
     found = _label_words(sample)
-    paragraphs = [
-        "# What sets the environments apart",
-        "## Words that go with a label",
-        _word_table(found, sample),
-        "A count cannot tell a shortcut from a true cue. `python -m bai_min.audit` has more.",
-    ]
+    parts: Report = []
     for n, env in envs.items():
-        paragraphs.append(f"## The partition into {n}")
-        paragraphs.append(summary(pairs, env, reference, labels, names))
+        parts += [f"The partition into {n}:", summary(pairs, env, reference, labels, names)]
         for e, entries in _telling(found, sample, env[sampled_rows]).items():
-            members = (env == e).nonzero()[:, 0]
-            paragraphs.append(f"### Environment {literal(names[e]) if names else e}")
-            paragraphs.append(_telling_sentence(entries))
-            paragraphs.append(_example_table(pairs, members, reference, labels))
-    return "\n\n".join(paragraphs) + "\n"
+            phrases = [f'"{word}" with {label} (z = {z:.0f})' for word, label, z in entries]
+            telling = ", ".join(phrases) or "none"
+            name = names[e] if names else e
+            parts.append(f"Environment {name} of {n}. Telling words: {telling}. Three of its rows:")
+            parts.append(_example_table(pairs, (env == e).nonzero()[:, 0], reference, labels))
+    return parts

@@ -11,9 +11,9 @@ A row's "texts" are a list of one string or, for a pair, of two. Shapes: R rows,
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor
 
@@ -26,18 +26,6 @@ from .rates import rate_of
 from .terms import Terms, terms_of
 
 _EXAMPLES = 5
-
-
-class Intervention(Protocol):
-    @property
-    def label(self) -> str | None:
-        """The label that the change takes away from a row. None if it leaves every label alone."""
-
-    def usable(self, pairs: Pairs) -> list[int]:
-        """The rows that it can be applied to."""
-
-    def versions(self, texts: Sequence[str], rng: random.Random) -> list[list[str]]:
-        """A usable row's texts before the change, after it, and perhaps in further versions."""
 
 
 class _Word:
@@ -69,13 +57,20 @@ class _Word:
         return [self.word] if has_phrase(words(texts[self.side]), self.word.split()) else []
 
 
+# Each has
+#   label        the label that the change takes away from a row, or None if it leaves them alone
+#   usable()     the rows that it can be applied to
+#   versions()   a usable row's texts before the change, after it, and perhaps in further versions
+Intervention = _Word | Terms | Order
+
+
 def is_intervention(name: str) -> bool:
     return name == "order" or name.startswith("words:") or named.word_of(name) is not None
 
 
 def intervention_named(
     name: str, train: Pairs, classes: Sequence[str], terms: Sequence[str] | None = None
-) -> _Word | Terms | Order:
+) -> Intervention:
     """The intervention of this name. `terms` takes the place of those that a `words:` names."""
     named.check_name(name, train)
     if name == "order":
@@ -91,36 +86,29 @@ class Trial:
     examples: list[dict[str, Any]]  # see `worst_examples`
 
 
-def run_trial(
-    name: str,
-    pairs: Pairs,
-    classes: Sequence[str],
-    logits_of: Callable[[Pairs], Tensor],
-    *,
-    train: Pairs | None = None,
-    terms: Sequence[str] | None = None,
-    seed: int = 0,
-    rows: int = 200,
-) -> Trial:
-    """Apply an intervention to at most `rows` of the pairs, and count the model's failures.
+def run_trial(intervention: Intervention, pairs: Pairs, model: Any, seed: int, rows: int) -> Trial:
+    """Apply an intervention to at most `rows` of the pairs, and count a Classifier's failures.
 
     Where the label should stay, the model fails if its answer changes. Where the label should go,
     it fails unless it gives that label before the change and another one after it.
     """
-    intervention = intervention_named(name, train or pairs, classes, terms)
     before, after = _changed_rows(intervention, pairs, rows, random.Random(seed))
+    if len(before) > 0:  # a change beyond the place where the model stops reading is no evidence
+        is_seen = model.sees_change(before, after)
+        seen = [i for i in range(len(before)) if is_seen[i]]
+        before, after = before.take(seen), after.take(seen)
     if len(before) == 0:
         return Trial(rate_of([]), [])
 
-    p_before = logits_of(before).float().softmax(dim=1)
-    p_after = logits_of(after).float().softmax(dim=1)
+    p_before = model.logits(before).softmax(dim=1)
+    p_after = model.logits(after).softmax(dim=1)
     answer_before = p_before.argmax(dim=1)
     answer_after = p_after.argmax(dim=1)
     if intervention.label is None:
         failed = answer_before != answer_after
         badness = None
     else:
-        k = classes.index(intervention.label)
+        k = model.classes.index(intervention.label)
         failed = (answer_before != k) | (answer_after == k)
         badness = p_before[:, k].minimum(p_after[:, k])  # sure of the label, before and after
     return Trial(

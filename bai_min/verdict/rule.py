@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ._evidence import _Evidence, _Measure
+from .measures import Evidence, Measure
 
 
-class _Advice(Enum):
+class Advice(Enum):
     NONE = auto()  # there are too few rows to judge by
     NEITHER = auto()  # no model beats a constant answer
     USABLE = auto()  # there is just one model, and it beats a constant answer
@@ -15,7 +15,7 @@ class _Advice(Enum):
     OLD = auto()
 
 
-class _Finding(Enum):
+class Finding(Enum):
     """What one measure says of the new model. The values are shown in the verdict's table."""
 
     GAIN = "gain"
@@ -27,38 +27,38 @@ class _Finding(Enum):
 
 
 @dataclass
-class _Decision:
-    advice: _Advice
-    findings: dict[str, _Finding]  # for each measure, by its name
+class Decision:
+    advice: Advice
+    findings: dict[str, Finding]  # for each measure, by its name
     gone: list[str]  # the shortcuts that were removed with success
 
 
-def _decide(evidence: _Evidence) -> _Decision:
+def decide(evidence: Evidence) -> Decision:
     """Advise the new model only for a sure gain, or for a shortcut that is surely gone.
 
     `evidence.useful_on[model]` lists the splits on which a model beats a constant answer.
     """
     findings = {measure.name: _finding(measure, evidence) for measure in evidence.measures}
     gone = [name for name in evidence.removed if _is_gone(name, evidence)]
-    better = _Finding.GAIN in findings.values() or bool(gone)
-    worse = _Finding.LOSS in findings.values()
+    better = Finding.GAIN in findings.values() or bool(gone)
+    worse = Finding.LOSS in findings.values()
 
     if not any(split.enough_rows for split in evidence.splits):
-        advice = _Advice.NONE
+        advice = Advice.NONE
     elif not any(evidence.useful_on.values()):
-        advice = _Advice.NEITHER
+        advice = Advice.NEITHER
     elif evidence.old is None:
-        advice = _Advice.USABLE
+        advice = Advice.USABLE
     elif better and worse:
-        advice = _Advice.DEPENDS
+        advice = Advice.DEPENDS
     elif better:
-        advice = _Advice.NEW
+        advice = Advice.NEW
     else:
-        advice = _Advice.OLD
-    return _Decision(advice, findings, gone)
+        advice = Advice.OLD
+    return Decision(advice, findings, gone)
 
 
-def _finding(measure: _Measure, evidence: _Evidence) -> _Finding:
+def _finding(measure: Measure, evidence: Evidence) -> Finding:
     """A gain must pass every test. A loss needs only its own interval, as that is the safe side.
 
     `changes` has a 95% interval against each rival. Those of `strict_changes` are wider, to allow
@@ -66,20 +66,20 @@ def _finding(measure: _Measure, evidence: _Evidence) -> _Finding:
     """
     old = evidence.old or "majority"
     if measure.changes[old].high < 0:
-        return _Finding.LOSS
+        return Finding.LOSS
     if not measure.enough_rows:
-        return _Finding.TOO_FEW_ROWS
+        return Finding.TOO_FEW_ROWS
     if measure.strict_changes[old].low <= 0:
-        return _Finding.NOT_SURE
+        return Finding.NOT_SURE
     if measure.split.name not in evidence.useful_on[evidence.new]:
-        return _Finding.CONSTANT_MAY_MATCH
+        return Finding.CONSTANT_MAY_MATCH
     # The only rival beside the old model is that model with a moved threshold.
     if any(change.low <= 0 for change in measure.strict_changes.values()):
-        return _Finding.THRESHOLD_MAY_MATCH
-    return _Finding.GAIN
+        return Finding.THRESHOLD_MAY_MATCH
+    return Finding.GAIN
 
 
-def _is_gone(shortcut: str, evidence: _Evidence) -> bool:
+def _is_gone(shortcut: str, evidence: Evidence) -> bool:
     """Whether a shortcut's rate surely fell, to half or less, without harm to the model.
 
     The rate is how often the shortcut decides: say, the share of answers that change when "India"
