@@ -7,9 +7,11 @@ dependencies:
   - pytorch>=2.6
   - transformers>=5.0
   - matplotlib-base>=3.8
+  - pandas>=2.2
   - charset-normalizer>=3.4
   - filelock
   - huggingface_hub
+  - jinja2
   - numpy
   - safetensors
   - tqdm
@@ -17,7 +19,6 @@ dependencies:
   - pyarrow
   - accelerate
   - datasets
-  - pandas
   - polars
   - jupyter
   - pytest

@@ -1,21 +1,23 @@
-"""Which of a table's columns hold the texts, the label and the rest.
+"""Which columns hold the texts, the label and the rest, and their cells as text.
 
 A column's role is what it is used for: "text_a", "text_b", "label", "group" or one of EXTRA.
-Its key is its name without case, spaces or punctuation.
 """
 
+import ast
 import re
-from collections.abc import Iterable
-from itertools import chain, islice
-from pathlib import Path
+import warnings
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import pandas as pd
 
 from ..data import InputError
-from ..output.messages import note, warn
-from .options import FileOptions
+from ..output.messages import flag
+from .tables import MAX_BYTES, Table
+from .tasks import Task, label_key
+from .text import MAX_TEXT, column_key, listed
 
-_MAIN_ROLES = ("text_a", "text_b", "label", "group")  # those that an option can name
-
-# The usual names, as keys.
 _PAIRS = [
     ("claim", "evidence"),
     ("claim", "evidencesentence"),
@@ -27,199 +29,175 @@ _PAIRS = [
     *[(stem + "a", stem + "b") for stem in ("sentence", "text")],
     ("1string", "2string"),  # MRPC's, whose label is its "quality"
 ]
-_FALLBACK_PAIRS = [("context", "hypothesis")]  # ANLI's, tried only if no pair above is present
 _SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content", "document"]
-_TEXTS = {*chain(*_PAIRS), *_SINGLES}
-_SURE_LABELS = ["label", "goldlabel", "labels", "isduplicate"]
-_LABELS = [*_SURE_LABELS, "class", "target", "sentiment", "gold"]
-# Never taken for the label, but a reason to doubt a "class" or a "target".
-_MAYBE_LABELS = {"stance", "polarity", "category", "verdict", "emotion", "intent", "rating", "y"}
-EXTRA = {
-    "id": ["pairid", "id", "uid", "guid", "idx", "index"],
-    "genre": ["genre"],
-    "heuristic": ["heuristic"],
-    "subcase": ["subcase"],
-    "split": ["split", "datasplit", "set", "subset", "partition"],
-}
+TEXTS = {*chain(*_PAIRS), *_SINGLES}
+LABELS = "label goldlabel labels isduplicate class target sentiment gold stance".split()
+IDS = ["pairid", "id", "uid", "guid", "idx", "index"]
+EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
 
-
-class _Unclear(Exception):
-    """The columns cannot be chosen. `choose_columns` adds the file's name and its columns."""
-
-
-def column_key(name: str) -> str:
-    """What the spellings of one column's name share: " Gold Label" and "gold_label"."""
-    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
-
-
-def listed(names: Iterable[str]) -> str:
-    """The first 20 names in quotes, for a message."""
-    shown = [repr(name[:40]) for name in islice(names, 21)]
-    if len(shown) > 20:
-        shown[20] = "..."
-    return ", ".join(shown) or "missing"
-
-
-def named_columns(options: FileOptions) -> dict[str, str]:
-    """Role -> the key of the column that an option names for it."""
-    named = {role: column_key(getattr(options, role) or "") for role in _MAIN_ROLES}
-    if _wants_single_texts(options):
-        del named["text_b"]
-    return {role: key for role, key in named.items() if key}
-
-
-def expected_columns(options: FileOptions) -> set[str]:
-    """The keys of the columns that matter.
-
-    We recognise a header line by them. A row with too few fields is refused if it lacks one.
-    """
-    named = [key for role, key in named_columns(options).items() if role != "group"]
-    return {*_TEXTS, *_LABELS, *named}
-
-
-def refuse(
-    path: Path | str, header: list[str], problem: str, hint: str | None = None
-) -> InputError:
-    """The error for a problem with the columns. The default `hint` is about a missing header."""
-    usual_names = {column_key(name) for name in header} & {*_TEXTS, *_LABELS}
-    if hint is None and len(usual_names) < 2:  # then the first line may be data
-        hint = (
-            "If that is a row and not a header, give only --header NAME NAME ...: a name for each "
-            "column in order, with text (or text_a and text_b) and label among them."
-        )
-    message = f"{path}: {problem}. Its columns are {listed(header)}."
-    return InputError(f"{message} {hint}" if hint else message)
+_BYTES_LITERAL = re.compile(r"""\s*(b'(?:[^'\\\n]|\\.)*+'|b"(?:[^"\\\n]|\\.)*+")\s*""")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def choose_columns(
-    path: Path | str,
-    header: list[str],
-    options: FileOptions,
-    paired: bool,
-    unlabelled: bool,
-    hint: str | None = None,
+    table: Table, flags: Mapping[str, Any], task: Task | None, needs_label: bool
 ) -> dict[str, list[str]]:
-    """Role -> keys of its candidate columns.
+    """Role -> the keys of its columns. A role may have several, which must then agree."""
+    keys = set(table.keys)
+    roles = ("text_a", "text_b", "label", "group")
+    asked = {role: column_key(flags[role]) for role in roles if role in flags}
+    if task:  # whatever a file calls its two texts, they answer to the task's names as well
+        aliases = dict(zip(task.texts, chain(*_pairs(keys)[:1]), strict=False))
+        asked |= {r: aliases[key] for r, key in asked.items() if key in aliases.keys() - keys}
+    named = {role: key for role, key in asked.items() if key in keys}
+    if len(set(named.values())) < len(named):
+        raise column_error(table, f"{', '.join(map(flag, named))} must name different columns")
 
-    A role may have several, such as "label" and "gold_label". The caller accepts that if they hold
-    the same value in every row.
-
-    An option applies if the file has its column. `paired` says that two texts are expected, and
-    `unlabelled` that a label is not needed. `hint` is for `refuse`.
-    """
-    keys = {column_key(name) for name in header}
-    named = {role: key for role, key in named_columns(options).items() if key in keys}
-    try:
-        if len(set(named.values())) < len(named):
-            raise _Unclear("--text-a, --text-b, --label and --group must name different columns")
-        roles = _text_columns(keys, named, options, paired)
-        roles["label"] = _label_columns(keys, named)
-        if not roles["label"] and not unlabelled:
-            raise _Unclear("found no labels. Name their column with --label NAME, or add one")
-    except _Unclear as problem:
-        raise refuse(path, header, str(problem), hint) from None
-
+    free = keys - {named.get("label"), named.get("group")}
+    if table.pairs is not None:
+        free &= {"texta", "textb", "label", *named.values()}
+    columns = _text_columns(table, free, asked, named)
+    usual_labels = [key for key in LABELS if key in free - set(named.values())]
+    if not usual_labels and {"1string", "quality"} <= keys:
+        usual_labels = ["quality"]
+    columns["label"] = [named["label"]] if "label" in named else usual_labels
+    if needs_label and not columns["label"]:
+        raise column_error(table, f"found no labels. Give {flag('label', 'NAME')}")
     if "group" in named:
-        roles["group"] = [named["group"]]
-    for role, usual in EXTRA.items():
-        found = [key for key in usual if key in keys]
-        if found:
-            roles[role] = [found[0]]
-    _mention_unused(path, header, roles, named, options)
-    return roles
+        columns["group"] = [named["group"]]
+    return columns
 
 
-def _flag(role: str) -> str:
-    return "--" + role.replace("_", "-")
-
-
-def _wants_single_texts(options: FileOptions) -> bool:
-    return column_key(options.text_b or "") == "none"
+def _pairs(keys: set[str]) -> list[tuple[str, str]]:
+    pairs = [(a, b) for a, b in _PAIRS if a in keys and b in keys]
+    if not pairs and {"context", "hypothesis"} <= keys:  # ANLI's
+        return [("context", "hypothesis")]
+    # FEVER Symmetric repeats its claim and evidence, swapped, as sentence1 and sentence2.
+    return [pair for pair in pairs if pair[0] == "claim"] or pairs
 
 
 def _text_columns(
-    keys: set[str], named: dict[str, str], options: FileOptions, paired: bool
+    table: Table, free: set[str], asked: dict[str, str], named: dict[str, str]
 ) -> dict[str, list[str]]:
-    """The candidates for "text_a" and, for pairs, "text_b"."""
-    free = keys - {named.get("label"), named.get("group")}
-    first = named.get("text_a")
-    second = named.get("text_b")
-    single = _wants_single_texts(options)
+    first, second = named.get("text_a"), named.get("text_b")
+    is_single = asked.get("text_b") == "none"
+    pairs = [(a, b) for a, b in _pairs(free) if first in (None, a) and second in (None, b)]
+    singles = [key for key in _SINGLES if key in free and key != second]
+    choose = f"Give {flag('text_a', 'NAME')} and {flag('text_b', 'NAME')}, or "
+    choose += f"{flag('text_b', 'none')} for single texts"
 
-    pairs = _pair_columns(free, first, second)
-    if pairs and not single:
-        return {"text_a": [a for a, _ in pairs], "text_b": [b for _, b in pairs]}
-    if second:
-        raise _Unclear("found no first text. Name its column with --text-a NAME")
+    # Flags that pick or swap the texts of another table leave it open which to take here.
+    if pairs and "text_a" in asked and not first:
+        if is_single or asked["text_a"] in {b for _, b in _PAIRS}:
+            raise column_error(table, f"there is no column {asked['text_a']!r}. {choose}")
+    firsts = [first] if first else [a for a, _ in pairs] or singles
+    if second and not firsts:
+        firsts = sorted(free & TEXTS - {second})
+    if not firsts:
+        raise column_error(table, f"found no texts. {choose}")
+    if is_single:
+        return {"text_a": firsts}
+    if second or pairs:
+        return {"text_a": firsts, "text_b": [second] if second else [b for _, b in pairs]}
+    if free & TEXTS - {*firsts, *_SINGLES}:
+        raise column_error(table, f"one text or two could be meant. {choose}")
+    return {"text_a": firsts}
 
-    if first:
-        found = [first]
-    elif pairs and options.text_a:
-        # The options ask for single texts, but --text-a names a column of another of the files.
-        raise _Unclear(
-            f"which of its two texts is to be the single one? Call it {options.text_a!r}"
+
+def column_error(table: Table, problem: str) -> InputError:
+    message = f"{table.name}: {problem}. Its columns are {listed(table.frame.columns)}."
+    if any(isinstance(value, Mapping) for value in table.frame.iloc[0]):
+        message += " Fields within fields are not read: export a flat table."
+    elif table.unit == "line" and TEXTS.isdisjoint(table.keys):
+        message += (
+            f" If those are a row, name the columns, as in {flag('header', 'text', 'label')}."
         )
-    elif pairs:
-        found = [a for a, _ in pairs]
-    else:
-        found = [key for key in _SINGLES if key in free]
-
-    halves_of_pairs = (free & _TEXTS) - {*found, *_SINGLES}
-    if not found:
-        problem = (
-            "found only half of a usual pair of texts" if halves_of_pairs else "found no texts"
-        )
-        remedy = "Name their columns with --text-a NAME and, for pairs, --text-b NAME"
-        raise _Unclear(f"{problem}. {remedy}")
-    if not single and (paired or halves_of_pairs):
-        raise _Unclear("found one text only. Give --text-b NAME for pairs, or --text-b none")
-    return {"text_a": found}
+    return InputError(message)
 
 
-def _pair_columns(free: set[str], first: str | None, second: str | None) -> list[tuple[str, str]]:
-    """The candidate pairs among the `free` columns. Options may have named `first` or `second`."""
-    for usual in (_PAIRS, _FALLBACK_PAIRS):
-        present = [(a, b) for a, b in usual if a in free and b in free]
-        pairs = [(a, b) for a, b in present if first in (None, a) and second in (None, b)]
-        if pairs and pairs[0][0] == "claim":
-            # FEVER Symmetric repeats its claim and evidence, swapped, as sentence1 and sentence2.
-            # We ignore those two.
-            return [(a, b) for a, b in pairs if a != "sentence1"]
-        if pairs:
-            return pairs
-
-    if not second:
-        return []
-    if first:
-        return [(first, second)]
-    # Only the second text was named, so the first is whichever other column has a text's name.
-    others = free - {second}
-    firsts = [key for key in _SINGLES if key in others] or sorted(others & _TEXTS)
-    return [(key, second) for key in firsts]
+def role_cells(table: Table, role: str) -> list[str]:
+    """The cells of a role's columns. They must agree, wherever a row has more than one of them."""
+    first, *others = [i for i, key in enumerate(table.keys) if key in table.roles[role]]
+    texts = cells(table, first)
+    is_absent = table.frame.iloc[:, first].isna().tolist() if others else []
+    for other in others:
+        is_there = table.frame.iloc[:, other].notna().tolist()
+        for row, text in enumerate(cells(table, other)):
+            if not is_there[row] or text == texts[row]:
+                continue
+            if is_absent[row] and not texts[row]:
+                texts[row] = text
+            elif role != "label" or label_key(text) != label_key(texts[row]):
+                both = listed(table.frame.columns[[first, other]])
+                remedy = f"Choose with {flag(role, 'NAME')}, or remove one"
+                raise table.error(row, f"the columns {both} differ. {remedy}.")
+    return texts
 
 
-def _label_columns(keys: set[str], named: dict[str, str]) -> list[str]:
-    if "label" in named:
-        return [named["label"]]
-    is_mrpc = "1string" in keys and keys.isdisjoint(_LABELS)
-    usual = ["quality"] if is_mrpc else _LABELS
-    return [key for key in usual if key in keys and key not in named.values()]
+def cells(table: Table, position: int, strict: bool = True) -> list[str]:
+    """A column as a CSV would spell it. Unless `strict`, any value will do."""
+    name = table.frame.columns[position]
+    texts = table.frame.iloc[:, position].tolist()
+    size = 0
+    for row, value in enumerate(texts):
+        try:
+            if type(value) is not str:
+                is_evidence = strict and column_key(name) == "evidence"
+                value = _evidence(table, value) if is_evidence else _as_text(value, strict)
+        except (ValueError, RecursionError) as error:
+            raise table.error(row, f"{name!r} cannot be read: {error}.") from None
+        size += len(value)
+        if (strict and len(value) > MAX_TEXT) or size > MAX_BYTES:
+            limits = f"{MAX_TEXT:,} characters a text, or 2 GB in all"
+            raise table.error(row, f"{name!r} is past the limit of {limits}. Shorten it.")
+        # Half of an emoji, which JSON can hold, stops a tokenizer.
+        texts[row] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    return texts
 
 
-def _mention_unused(
-    path: Path | str,
-    header: list[str],
-    roles: dict[str, list[str]],
-    named: dict[str, str],
-    options: FileOptions,
-) -> None:
-    """Point out a column that was passed over, and could be the second text or the label."""
-    used = set(chain(*roles.values()))
-    unused = [name for name in header if name and column_key(name) not in used]
-    if unused and "text_b" not in roles and not _wants_single_texts(options):
-        note(f"{path}: read as single texts, without {listed(unused)}. For pairs, give --text-b.")
+def _as_text(value: Any, strict: bool) -> str:
+    if hasattr(value, "tolist"):  # a number or an array of numpy's or torch's
+        value = value.tolist()
+    if isinstance(value, list | tuple | set) and len(value) <= 1:
+        value = next(iter(value), None)  # annotation tools write ["good"], as there may be several
+    if isinstance(value, list | tuple | set | Mapping):
+        if strict:
+            raise ValueError("it holds several values or nested fields. Give one value a cell")
+        return str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.decode(errors="strict" if strict else "replace")
+    return "" if pd.isna(value) else str(value)
 
-    is_guess = roles["label"] and "label" not in named and roles["label"][0] not in _SURE_LABELS
-    rivals = [name for name in unused if column_key(name) in _MAYBE_LABELS]
-    if is_guess and rivals:
-        warn(f"{path}: {listed(rivals)} could be the label too. Choose with --label NAME.")
+
+def _evidence(table: Table, value: Any) -> str:
+    """FEVER's evidence may be a list. Each item is a sentence, or [page, line, sentence]."""
+    if not pd.api.types.is_list_like(value):
+        return _as_text(value, strict=True)
+    sentences = []
+    for item in value:
+        if pd.api.types.is_list_like(item) and len(item) > 2:
+            item = list(item)[2]
+            table.remark = (
+                "laid out as copenlu/fever_gold_evidence, a substitute for the paper's FEVER files"
+            )
+        if not isinstance(item, str):
+            raise ValueError(
+                "it holds pointers into Wikipedia and no evidence text, as FEVER's raw files do. "
+                f"Use a copy with the sentences, as {flag('task', 'fever')} does"
+            )
+        sentences.append(item)
+    return " ".join(sentences)
+
+
+def decode_literal(text: str) -> str:
+    """The text within b'...'. The script that made PAWS-QQP wrote Python's repr of bytes."""
+    match = _BYTES_LITERAL.fullmatch(text)
+    if not match:
+        return text
+    try:
+        with warnings.catch_warnings(action="error"):
+            return ast.literal_eval(match[1].encode().decode("ascii", "backslashreplace")).decode()
+    except (SyntaxError, ValueError):
+        return text  # no repr after all

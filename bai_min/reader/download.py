@@ -1,43 +1,43 @@
 """Find a task's files in the data folder, and download those that are missing."""
 
-import hashlib
 import json
 import os
 import shutil
+import socket
 import sys
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
+from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
+from torch.hub import download_url_to_file
 
-from ..data import InputError, Pairs
-from ..output.files import atomic_write, move
-from ..output.messages import note
-from ._http import _HUB, _fetch
-from .labelled import UNOFFICIAL_PAWS, read_pairs
-from .tasks import Task
+from ..data import InputError
+from ..output.files import write_text
+from ..output.messages import flag, note
+from . import read_pairs
+from .tasks import UNOFFICIAL_PAWS, Task
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+_HUB = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/") + "/"
 
 
 @dataclass(frozen=True)
-class _Remote:
+class Remote:
     url: str
     sha256: str | None = None  # without one, the file must at least read as the task's data
     member: str | None = None  # the file wanted from a zip archive
 
 
-def _zip(url: str, sha256: str, **members: str) -> dict[str, _Remote]:
-    return {split: _Remote(url, sha256, member) for split, member in members.items()}
+def _zip(url: str, sha256: str, **members: str) -> dict[str, Remote]:
+    return {split: Remote(url, sha256, member) for split, member in members.items()}
 
 
-def _one(split: str, url: str, sha256: str) -> dict[str, _Remote]:
-    return {split: _Remote(url, sha256)}
+def _one(split: str, url: str, sha256: str) -> dict[str, Remote]:
+    return {split: Remote(url, sha256)}
 
 
 _GITHUB = "https://raw.githubusercontent.com"
@@ -48,7 +48,7 @@ _SYMMETRIC = f"{_GITHUB}/TalSchuster/FeverSymmetric/fa25d17e73ea0694edc78133ec65
 
 # Sources in the order they are tried. Each gives all of its missing splits or none, so that
 # training and development files come from the same place.
-_SOURCES: dict[str, list[dict[str, _Remote]]] = {
+SOURCES: dict[str, list[dict[str, Remote]]] = {
     "mnli": [
         _zip(
             "https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip",
@@ -73,12 +73,12 @@ _SOURCES: dict[str, list[dict[str, _Remote]]] = {
     ],
     "fever": [
         {
-            "train": _Remote("https://www.dropbox.com/s/v1a0depfg7jp90f/fever.train.jsonl?dl=1"),
-            "dev": _Remote("https://www.dropbox.com/s/bdwf46sa2gcuf6j/fever.dev.jsonl?dl=1"),
+            "train": Remote("https://www.dropbox.com/s/v1a0depfg7jp90f/fever.train.jsonl?dl=1"),
+            "dev": Remote("https://www.dropbox.com/s/bdwf46sa2gcuf6j/fever.dev.jsonl?dl=1"),
         },
         {
-            "train": _Remote(f"{_GOLD}/train.jsonl"),
-            "dev": _Remote(
+            "train": Remote(f"{_GOLD}/train.jsonl"),
+            "dev": Remote(
                 f"{_GOLD}/valid.jsonl",
                 "5da0ccc0ccf77f974611de13f8aac6f78c6bba6293912835099eb6029baa85d9",
             ),
@@ -133,139 +133,89 @@ def task_files(
 
     folder = Path(data_dir or os.environ.get("BAI_DATA") or _cache()).expanduser() / task.name
     if _missing(folder, required):
+        note(f"Some of {task.name}'s files are not in {folder}, so they will be downloaded there")
         folder.mkdir(parents=True, exist_ok=True)
-        with _lock(folder):
+        with FileLock(folder / ".lock"):
             if _missing(folder, required):  # another process may have got them meanwhile
                 _download_missing(task, folder, wanted, required)
     for split in _missing(folder, wanted):
         note(f"Skipping the optional split {split}, which is not in {folder}")
-    return _present(folder, wanted)
+    return {split: path for split in wanted for path in _files_of(folder, split)}
 
 
 def _cache() -> Path:
     usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Caches"}
-    base = os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache"
-    return Path(base, "bai_min")
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache", "bai_min"
+    )
 
 
-def _present(folder: Path, splits: list[str]) -> dict[str, Path]:
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    files = {}
-    for split in splits:
-        names = {split + suffix + zipped for suffix in _SUFFIXES for zipped in ("", ".gz")}
-        found = [path for path in paths if path.name.lower() in names]
-        if len(found) > 1:
-            raise InputError(f"{found[0]} and {found[1]} could both be {split}. Move one away.")
-        if found:
-            files[split] = found[0]
-    return files
+def _files_of(folder: Path, split: str) -> list[Path]:
+    names = {split + suffix + zipped for suffix in _SUFFIXES for zipped in ("", ".gz")}
+    found = [path for path in sorted(folder.glob("*")) if path.name.lower() in names]
+    if len(found) > 1:
+        raise InputError(f"{found[0]} and {found[1]} could both be {split}. Move one away.")
+    return found
 
 
 def _missing(folder: Path, splits: list[str]) -> list[str]:
-    present = _present(folder, splits)
-    return [split for split in splits if split not in present]
-
-
-@contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        note(f"Waiting for another process that is downloading into {folder}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    return [split for split in splits if not _files_of(folder, split)]
 
 
 def _download_missing(task: Task, folder: Path, wanted: list[str], required: list[str]) -> None:
-    note(f"Some of {task.name}'s files are not in {folder}, so they will be downloaded there")
-    failures = []  # (the splits that a source was to give, why it did not)
-    for source in _SOURCES[task.name]:
+    failures = []
+    for source in SOURCES[task.name]:
         splits = [split for split in _missing(folder, wanted) if split in source]
-        if not splits:
-            continue
-        try:
-            _download(task, source, splits, folder)
-        except InputError as error:
-            note(f"Could not use {error}")
-            failures.append((splits, str(error)))
+        with TemporaryDirectory(prefix=".partial-", dir=folder) as work:
+            try:
+                paths = [_download(task, split, source[split], Path(work)) for split in splits]
+            except InputError as error:
+                note(f"Could not use {error}")
+                failures.append(f"  {error}\n")
+                continue
+            for path in paths:
+                path.replace(folder / path.name)
 
     missing = _missing(folder, required)
     if missing:
-        reasons = "".join(f"  {why}\n" for splits, why in failures if set(splits) & set(missing))
         places = ", ".join(f"{folder / split}.jsonl" for split in missing)
         raise InputError(
-            f"could not download {task.name} ({', '.join(missing)}):\n{reasons}"
+            f"could not download {task.name} ({', '.join(missing)}):\n{''.join(failures)}"
             "Check the connection and run the same command again, or put the unpacked files at "
-            f"{places} by hand (or .tsv, .csv, .json, .txt), or give --data-dir a folder that has "
-            "them."
+            f"{places} by hand (or .tsv, .csv, .json, .txt), or give {flag('data_dir')} a folder "
+            "that has them."
         )
 
 
-def _download(task: Task, source: dict[str, _Remote], splits: list[str], folder: Path) -> None:
-    """Put all of these splits in the folder, or none."""
-    # What has arrived stays here, for the next run, until some source has given these splits.
-    work = folder / f".partial-{next(iter(source))}"
-    work.mkdir(exist_ok=True)
-    try:
-        paths = [_prepare(task, split, source[split], work) for split in splits]
-    except InputError:
-        with suppress(OSError):
-            work.rmdir()  # which succeeds only if nothing has arrived
-        raise
-    for path in paths:
-        move(path, folder / path.name)
-    shutil.rmtree(work, ignore_errors=True)
-
-
-def _prepare(task: Task, split: str, remote: _Remote, work: Path) -> Path:
-    """Download one split into `work`, and return the path of a file that is ready for use."""
+def _download(task: Task, split: str, remote: Remote, work: Path) -> Path:
+    """Download one split into `work`, and return a file that reads as the task's data."""
     suffix = Path(remote.url.split("?")[0]).suffix
-    is_parquet = suffix == ".parquet"
-    if remote.member or is_parquet:
-        suffix = ".jsonl"
     path = work / (split + suffix)
-    fetched = work / hashlib.sha256(remote.url.encode()).hexdigest()
+    fetched = work / "archive" if remote.member else path  # an archive holds several splits
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(30)  # torch would wait for ever on a silent server
     try:
-        if is_parquet and not find_spec("pyarrow"):
-            raise InputError("Parquet needs pyarrow (pip install pyarrow)")
-        if not fetched.exists():  # an archive holds several splits
-            _fetch(remote.url, remote.sha256, fetched)
+        if not fetched.exists():
+            note(f"Downloading {remote.url}")
+            download_url_to_file(remote.url, str(fetched), remote.sha256)
         if remote.member:
-            _unpack(fetched, remote.member, path)
-            _write_rows(path, _as_dicts(read_pairs(path, task)))  # without MNLI's parse trees
-        elif is_parquet:
-            from pyarrow.parquet import read_table
+            with zipfile.ZipFile(fetched) as archive, path.open("wb") as copy:
+                shutil.copyfileobj(archive.open(remote.member), copy)
+        pairs = read_pairs(path, task)
+    except (OSError, HTTPException, ValueError, RuntimeError) as error:  # the last is a checksum's
+        raise InputError(f"{remote.url}: {str(error).replace(str(path), 'the answer')}") from None
+    finally:
+        socket.setdefaulttimeout(timeout)
+    if suffix in _SUFFIXES:
+        return path
 
-            _write_rows(path, read_table(fetched).to_pylist())
-        else:
-            with fetched.open("rb") as whole, atomic_write(path) as copy:
-                shutil.copyfileobj(whole, copy)
-            if not remote.sha256:
-                read_pairs(path, task)  # refuses what is not the task's data
-    except (InputError, zipfile.BadZipFile, zlib.error, KeyError) as error:
-        fetched.unlink(missing_ok=True)
-        path.unlink(missing_ok=True)
-        problem = str(error).replace(str(path), "the answer")
-        raise InputError(f"{remote.url}: {problem}") from None
-    return path
-
-
-def _unpack(archive: Path, member: str, path: Path) -> None:
-    """One member, under our own name. An archive's paths could lead anywhere."""
-    with zipfile.ZipFile(archive) as zipped, zipped.open(member) as packed, path.open("wb") as file:
-        shutil.copyfileobj(packed, file)
-
-
-def _as_dicts(pairs: Pairs) -> Iterator[dict[str, object]]:
-    for i, (text_a, text_b, label) in enumerate(pairs.rows()):
-        extra = {name: column[i] for name, column in pairs.extra.items()}
-        yield {"text_a": text_a, "text_b": text_b, "label": label, **extra}
-
-
-def _write_rows(path: Path, rows: Iterable[dict[str, object]]) -> None:
-    with atomic_write(path) as file:
-        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+    # Keep only the columns in use: MNLI's parse trees are four fifths of it.
+    columns = {
+        task.texts[0]: pairs.text_a,
+        task.texts[1]: pairs.text_b or [],
+        "label": pairs.labels,
+    }
+    columns |= pairs.extra
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    write_text(path.with_suffix(".jsonl"), "".join(json.dumps(row) + "\n" for row in rows))
+    return path.with_suffix(".jsonl")

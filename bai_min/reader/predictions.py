@@ -1,170 +1,235 @@
-"""Predictions files in the official HANS format, and CSV that is safe to open in a spreadsheet."""
+"""A file of some program's answers, joined to the rows that they are for."""
 
-import codecs
-import csv
 import hashlib
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
 
 from ..data import InputError, Pairs
-from ..output.files import atomic_write
-from ..output.messages import note
-from ._answers import _Answers
-from .labels import Spellings, numbering
-from .options import FileOptions
-from .tasks import Task, match_label
+from ..output.files import as_csv, unguard
+from ..output.messages import flag, note
+from . import Reading, label_rows, name_labels, open_tables, plain_flags, usable_rows
+from .columns import IDS, LABELS, TEXTS, cells, column_error, decode_literal, role_cells
+from .labels import FRACTION, Column, class_of, classes_of, is_scale, parse_labels
+from .tables import Table, open_table
+from .tasks import TASKS, Task
+from .text import listed
 
-_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")  # how a cell starts that a spreadsheet would run
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
-_OUR_HEADER = re.compile(
-    r"(id,)?text_a,(text_b,)?(label,)?(environment_of_[0-9]|reference_prediction,|prediction,p_)"
-)
+_PREDICTIONS = "prediction predicted predictedlabel predlabel pred predictions preds ypred".split()
 _MADE_UP = "text-"  # starts the id that a row without one gets from its texts
 
 
-def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a whole file or none. A text that a spreadsheet would run gets a leading apostrophe."""
-    with atomic_write(Path(path)) as file:
-        text = codecs.getwriter("utf-8")(file, "replace")
-        plain = csv.writer(text, lineterminator="\n")  # the HANS scorer knows no quotes
-        quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        for row in chain([header], rows):
-            # Some spreadsheets would start a new cell, and so a formula, at one of these.
-            may_split = any(isinstance(cell, str) and re.search("[;\t\r]", cell) for cell in row)
-            writer = quoted if may_split else plain
-            writer.writerow(_guard(cell) for cell in row)
-
-
-def _guard(cell: object) -> object:
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-        return f"'{cell}"
-    return cell
-
-
-def unguard(cell: str) -> str:
-    """A cell without the apostrophe that `write_csv` gave it."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-
-
-def is_guarded(path: Path, header: Sequence[str]) -> bool:
-    """Whether `write_csv` wrote these rows, for a run or for `evaluate --save-rows`."""
-    if _OUR_HEADER.match(",".join(header)):
-        return True
-    # The rows.csv of a method without a reference model has no column that gives it away.
-    has_only_rows = "text_a" in header and set(header) <= {"id", "text_a", "text_b", "label"}
-    return path.name == "rows.csv" and has_only_rows
-
-
-def write_predictions(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
-    """HANS's scorer wants this header, although the second column holds predictions."""
-    write_csv(path, ["pairID", "gold_label"], zip(_ids(pairs), names, strict=True))
-
-
-def read_predictions(
-    path: str | Path, pairs: Pairs, task: Task | None = None, options: FileOptions | None = None
-) -> tuple[Pairs, list[str]]:
-    """The rows of `pairs` that the file can be matched to, and its label name for each."""
-    options = options or FileOptions()
-    classes = list(dict.fromkeys([*(task.labels if task else options.labels), *pairs.labels]))
-    answers = _Answers(Path(path).expanduser(), options.encoding, classes)
-    ids = [unguard(cell).strip() for cell in answers.ids]
-    names = [unguard(cell).strip() for cell in answers.predictions]
-    names = _name_numbers(path, names, pairs, classes, task, options.labels)
-
-    has_our_ids = any(key.startswith(_MADE_UP) for key in ids)
-    if has_our_ids:
-        names = _match_by_id(path, ids, names, pairs)
-    elif any(ids) and any(_own_ids(pairs)):
-        pairs = _rows_with_ids(path, pairs)
-        names = _match_by_id(path, ids, names, pairs)
-    else:
-        names = _match_in_order(path, ids, names, pairs)
-
-    answered = set(zip(names, pairs.labels, strict=True))
-    all_correct = all(match_label(name, classes) == label for name, label in answered)
-    answers.check_not_the_truth(all_correct)
-    return pairs, names
-
-
-def _own_ids(pairs: Pairs) -> list[str]:
-    return pairs.extra.get("id", [""] * len(pairs))
+def predictions_csv(pairs: Pairs, answers: Sequence[str]) -> str:
+    """HANS's official scorer wants this header, although the second column holds predictions."""
+    return as_csv(["pairID", "gold_label"], zip(_ids(pairs), answers, strict=True))
 
 
 def _ids(pairs: Pairs) -> list[str]:
     """A missing id comes from the texts, not the position, so that it survives sampling."""
-    ids = []
-    for own, (text_a, text_b, _) in zip(_own_ids(pairs), pairs.rows(), strict=True):
-        texts = json.dumps([text_a, text_b]).encode()
-        ids.append(own or _MADE_UP + hashlib.sha256(texts).hexdigest()[:16])
-    return ids
+    ids = pairs.extra.get("id", [""] * len(pairs))
+    digests = (hashlib.sha256(json.dumps([a, b]).encode()).hexdigest() for a, b, _ in pairs.rows())
+    return [own or _MADE_UP + digest[:16] for own, digest in zip(ids, digests, strict=True)]
 
 
-def _rows_with_ids(path: str | Path, pairs: Pairs) -> Pairs:
-    rows = [i for i, own in enumerate(_own_ids(pairs)) if own]
-    if len(rows) < len(pairs):
-        note(f"{path}: scoring only the {len(rows):,} of {len(pairs):,} rows that have an id")
-    return pairs.take(rows)
+def read_predictions(
+    predictions: Any, table: Any, *, task: Task | None = None, **flags: Any
+) -> tuple[Pairs, Tensor, list[str], bool]:
+    """The scored rows, their logits (rows, K), the classes, and whether the logits are real.
+
+    They are real if the file has each class's probability. Otherwise they are one-hot.
+    """
+    flags = plain_flags(flags)
+    (data,), reading = open_tables({"table": table}, task, None, flags)
+    expected = {*_PREDICTIONS, *LABELS, *IDS, *TEXTS, *data.roles["label"]}
+    file = open_table(predictions, "the predictions", expected, {"encoding": flags.get("encoding")})
+    position = _answer_column(file, data)
+    answers = [unguard(cell).strip() for cell in cells(file, position)]
+
+    # Beside 0 and others, -1 is a class if the program answers so, and otherwise no label.
+    truth = Column(data, role_cells(data, "label"))
+    is_open = not (reading.classes or "labels" in flags or truth.words or data.class_names)
+    if is_open and "-1" in truth.numbers and not is_scale(truth.numbers):
+        unused = {"-1"} - Column(file, answers).numbers
+        flags["labels"] = list(classes_of(truth.numbers - unused))
+    (pairs,) = label_rows([data], task, reading, flags)
+    rows = usable_rows(data, pairs)
+    lines = _join(file, position, answers, data, pairs, rows)
+    pairs = pairs.take(list(lines))
+    file.frame = file.frame.iloc[list(lines.values())]
+    answers = [answers[line] for line in lines.values()]
+    if data.pairs is None and TEXTS & set(file.keys) and file.keys[position] in data.keys:
+        if answers == [truth.cells[row] for row in lines]:
+            raise column_error(file, "it repeats the true labels. Add a column called prediction")
+
+    classes, answers = _name_answers(file, answers, pairs, task, reading, flags)
+    chosen = torch.tensor([classes.index(answer) for answer in answers])
+    shares = _probabilities(file, classes)
+    if shares is not None and torch.equal(shares.argmax(1), chosen):
+        return pairs, shares.clamp(min=1e-12).log().float(), classes, True
+    return pairs, torch.eye(len(classes))[chosen], classes, False
 
 
-def _match_in_order(path: str | Path, ids: list[str], names: list[str], pairs: Pairs) -> list[str]:
-    if len(names) != len(pairs):
-        raise InputError(
-            f"{path} has {len(names):,} predictions for {len(pairs):,} rows, and no ids in "
-            "common. Give one prediction for each labelled row in order, or ids in both files."
-        )
-    note(f"{path}: no ids to match by, so the predictions are taken in order")
-    row_numbers = [str(number) for number in range(len(names))]
-    if set(ids) == set(row_numbers):  # as in GLUE's submissions
-        by_number = dict(zip(ids, names, strict=True))
-        return [by_number[number] for number in row_numbers]
-    return names
+def _answer_column(file: Table, data: Table) -> int:
+    """The danger is a column called "label", which may hold the answers or the true labels."""
+    keys = file.keys
+    could = [i for i in range(len(keys)) if not _is_scores(cells(file, i, strict=False))]
+    found = [i for key in _PREDICTIONS for i in could if keys[i] == key][:1]
+    found = found or [i for i in could if "pred" in keys[i]]
+    if not found:
+        found = [i for i in could if keys[i] in (*LABELS, *data.roles["label"])]
+        unexplained = [i for i in could if keys[i] not in (*LABELS, *IDS, *TEXTS, *data.keys, "")]
+        found += unexplained if found else []
+    if len(found) != 1:
+        raise column_error(file, "call the column of the answers prediction, in a header line")
+    note(f"{file.name}: the predictions are the column {file.frame.columns[found[0]]!r}")
+    return found[0]
 
 
-def _match_by_id(path: str | Path, ids: list[str], names: list[str], pairs: Pairs) -> list[str]:
-    given: dict[str, list[str]] = {}
-    for key, name in zip(ids, names, strict=True):
-        given.setdefault(_plain_id(key), []).append(name)
-    wanted = [_plain_id(key) for key in _ids(pairs)]
-    missing = [key for key in wanted if key not in given]
-    if missing:
-        raise InputError(
-            f"{path} has no prediction for {len(missing):,} of the {len(wanted):,} rows, such as "
-            f"id {missing[0]!r}. Check that it was made for this split, and for all of its rows."
-        )
-
-    # MNLI repeats some ids. Such rows take their predictions in order, or all take the same.
-    for key, count in Counter(wanted).items():
-        if len(given[key]) != count:
-            if len(set(given[key])) > 1:
-                raise InputError(f"{path} has different predictions for id {key!r}. Keep one.")
-            given[key] = [given[key][0]] * count
-    in_turn = {key: iter(predictions) for key, predictions in given.items()}
-    return [next(in_turn[key]) for key in wanted]
+def _is_scores(column: list[str]) -> bool:
+    return any(FRACTION.fullmatch(cell) and cell.rstrip("0")[-1] not in ".," for cell in column)
 
 
-def _plain_id(key: str) -> str:
-    """pandas turns the id 7 into 7.0 as soon as one id is missing."""
-    return re.sub(r"^([0-9]+)\.0$", r"\1", key)
+def _plain(column: list[str]) -> list[str]:
+    """Without what saving changes. pandas turns the id 7 into 7.0 as soon as one id is missing."""
+    texts = (" ".join(decode_literal(unguard(cell)).split()) for cell in column)
+    return [text[:-2] if re.fullmatch(r"[0-9]+\.0", text) else text for text in texts]
 
 
-def _name_numbers(
-    path: str | Path,
-    names: list[str],
+def _join(
+    file: Table, position: int, answers: list[str], data: Table, pairs: Pairs, rows: list[int]
+) -> dict[int, int]:
+    """Row of the data -> row of the file. The two must agree in every id and text that both have."""
+    ours = {key: _plain(cells(data, i, strict=False)) for i, key in enumerate(data.keys)}
+    theirs = {key: _plain(cells(file, i, strict=False)) for i, key in enumerate(file.keys)}
+    del theirs[file.keys[position]]
+    if any(cell.startswith(_MADE_UP) for cell in theirs.get("pairid", ())):
+        ours["pairid"] = _plain(_ids(pairs))
+    links = _links(theirs, ours, data)
+    their_keys = [tuple(theirs[key][i] for key in links) for i in range(len(answers))]
+    our_keys = [tuple(ours[key][i] for key in links.values()) for i in range(len(pairs))]
+
+    # A shuffled 0, 1, 2... may be the rows' numbers, or ids of any other kind.
+    counting = [key for key in theirs if _counts(theirs[key]) and not (key and key in ours)]
+    for order in (rows, range(len(pairs))):  # a file may have answers for the dropped rows too
+        if their_keys == [our_keys[row] for row in order]:
+            for key in theirs if not links else ():
+                values = theirs[key]
+                is_shuffled = key in counting and values != sorted(values, key=int)
+                shared = {(values[i], ours[key][r]) for i, r in enumerate(order) if key in ours}
+                if is_shuffled or (len(shared) > len(set(values)) and not _is_scores(values)):
+                    raise _no_join(file, data, f"its column {key!r} shows another order of rows")
+            line_of = dict(zip(order, range(len(order)), strict=True))
+            return {row: line_of[row] for row in rows}
+    if not links:
+        raise _no_join(file, data, f"it has {len(answers):,} answers for {len(rows):,} rows")
+    if links.keys() <= set(counting):
+        raise _no_join(file, data, f"{listed(links)} could hold ids, or the numbers of the rows")
+
+    with_key = [row for row in rows if any(our_keys[row])] or rows
+    if len(with_key) < len(rows):
+        note(f"{file.name}: scoring only the {len(with_key):,} of {len(rows):,} rows with an id")
+    lines_of = defaultdict(list)
+    for line, line_key in enumerate(their_keys):
+        lines_of[line_key].append(line)
+    for row_key in dict.fromkeys(our_keys[row] for row in with_key):
+        different = {answers[line] for line in lines_of[row_key]}
+        if len(different) != 1:
+            count = "different answers" if different else "no answer"
+            raise _no_join(file, data, f"it has {count} for {listed(links)} = {listed(row_key)}")
+    return {row: lines_of[our_keys[row]][0] for row in with_key}
+
+
+def _links(theirs: dict[str, list[str]], ours: dict[str, list[str]], data: Table) -> dict[str, str]:
+    """A column of the file -> the same column of the data, for those that tell rows apart."""
+    texts = {*data.roles["text_a"], *data.roles.get("text_b", ())}
+    telling = {}
+    for key, column in ours.items():
+        values = set(column) - {""}
+        is_varied = 2 * len(values) > len(column) - column.count("") and not _is_scores(column)
+        if values and (key in texts or key in IDS or is_varied) and key not in data.roles["label"]:
+            telling[key] = values
+
+    links = {}
+    for key, column in theirs.items():
+        values = set(column)
+        shares = {other: len(values & telling[other]) / len(telling[other]) for other in telling}
+        alike = [other for other in telling if shares[other] > 0.5]
+        if key in telling:
+            links[key] = key
+        elif alike and key not in ours and key not in LABELS and not _is_scores(column):
+            links[key] = max(alike, key=lambda other: (shares[other], other in IDS))
+        elif key in (*IDS, *TEXTS) and not _counts(column):  # then the other's should be the same
+            kind = IDS if key in IDS else texts
+            links |= {key: other for other in telling if other in kind}
+    return links
+
+
+def _counts(column: list[str]) -> bool:
+    return any(set(column) == set(map(str, range(start, len(column) + start))) for start in (0, 1))
+
+
+def _no_join(file: Table, data: Table, problem: str) -> InputError:
+    return InputError(
+        f"{file.name} does not fit {data.name}: {problem}. Give both files a column of the same "
+        "name with a different id for each row, or give only the answers, in the order of the rows."
+    )
+
+
+def _name_answers(
+    file: Table,
+    answers: list[str],
     pairs: Pairs,
-    classes: Sequence[str],
     task: Task | None,
-    labels: Sequence[str],
-) -> list[str]:
-    """Integers are named as a file's labels would be. Those that fit no order stay as they are."""
-    hans = "heuristic" in pairs.extra and "non-entailment" in pairs.labels
-    file = Spellings(path, dict.fromkeys(names, ""), hans=hans)
-    order, numbered = numbering(file, classes, task, labels)
-    if not order:
-        return names
-    senses = [f"{number} as {name!r}" for number, name in numbered.items()]
-    note(f"{path}: predictions {', '.join(senses)}")
-    return [numbered.get(file.keys[name], name) for name in names]
+    reading: Reading,
+    flags: dict[str, Any],
+) -> tuple[list[str], list[str]]:
+    """The classes, and each answer as one of them. Its numbers mean what the labels' do."""
+    labels = flags.get("labels", [])
+    classes = reading.classes
+    merged = [name for name in set(pairs.labels) if name.startswith("non-") and name[4:] in classes]
+    column = Column(file, answers)
+    if "non-entailment" in merged:  # HANS takes the answers of a model with MNLI's three classes
+        classes = list(dict.fromkeys([*classes, *TASKS["mnli"].labels]))
+        column = Column(file, answers, () if labels else TASKS["mnli"].labels)
+    if (
+        all(re.fullmatch("LABEL_[0-9]+", answer) for answer in answers)
+        and answers[0] not in classes
+    ):
+        # A Hugging Face pipeline counts a model's outputs from 0, however the data is numbered.
+        names = parse_labels(labels)[0] or list(reading.numbers.values())
+        if not names and not task and "0" not in classes:
+            remedy = f"Give {flag('labels')} with the classes in the order of the model's outputs"
+            raise file.error(
+                0, f"{answers[0]!r} is none of the classes {listed(classes)}. {remedy}."
+            )
+        column = Column(file, [answer.removeprefix("LABEL_") for answer in answers], names)
+    (meaning,) = name_labels([column], task, replace(reading, classes=classes), labels)
+    for spelling, name in meaning.items():
+        if not name:
+            raise column.error(column.keys[spelling], "is no answer. Give a class on each line.")
+
+    answers = [meaning[cell] for cell in column.cells]
+    if len(merged) == 1 and set(pairs.labels) <= {merged[0], merged[0][4:]}:
+        kept = merged[0][4:]
+        return [kept, merged[0]], [kept if answer == kept else merged[0] for answer in answers]
+    for name in sorted({*pairs.labels, *answers} - set(classes)):
+        raise InputError(f"{file.name}: {name!r} cannot be scored beside {listed(classes)}.")
+    return classes, answers
+
+
+def _probabilities(file: Table, classes: list[str]) -> Tensor | None:
+    """(rows, K), if each class has a column of them, such as p_good."""
+    named = {class_of(name[2:], classes): name for name in file.frame if name.startswith("p_")}
+    if not named.keys() >= set(classes) or not file.frame.columns.is_unique:
+        return None
+    frame = file.frame[[named[name] for name in classes]].apply(pd.to_numeric, errors="coerce")
+    shares = torch.tensor(frame.to_numpy(dtype=float))
+    is_sound = (shares >= 0).all() and ((shares.sum(1) - 1).abs() < 0.02).all()
+    return shares if is_sound else None

@@ -1,253 +1,286 @@
-"""Lines -> the rows of a table: where its header is, what parts its cells, how they are quoted."""
+"""From a file of any format, or any table in memory, to a DataFrame."""
 
-import csv
+import gzip
+import hashlib
+import io
+import json
+import os
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import islice
+import sys
+import warnings
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..data import InputError
-from ..output.messages import note, warn
-from .columns import column_key
-from .text import MAX_LINE
+import pandas as pd
 
-Record = tuple[str, tuple[str, ...], list[Any]]  # place ("line 7"), column names, values
+from ..data import InputError, Pairs
+from ..output.files import unguard
+from ..output.messages import flag
+from .tasks import UNOFFICIAL_PAWS
+from .text import check_size, column_key, decode, find_header, listed, split_lines
 
-MAX_TITLE = 100  # lines above the header
-_DELIMITERS = "\t,;|"
-_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')  # a whole cell in quotes, with its own doubled
-
-
-class _BadRow(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        self.line = line
-        self.problem = problem
+MAX_BYTES = 2_000_000_000
+_OUR_COLUMNS = re.compile(r",(environment_of_\d|reference_prediction,|prediction,p_)")
 
 
+@dataclass
 class Table:
-    """A CSV or TSV. `lines()` starts from the top each time that it is called.
+    name: str  # for messages
+    frame: pd.DataFrame  # of any values. Its index is each row's line, for messages.
+    unit: str = "row"  # what that index counts
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # of a column's 0, 1...
+    used: set[str] = field(default_factory=set)  # the flags that fitted it
+    remark: str = ""
+    pairs: Pairs | None = None  # if it was made from those
+    is_file: bool = False
+    is_a_tasks: bool = False  # whether it is a built-in task's own file
+    roles: dict[str, list[str]] = field(default_factory=dict)  # see columns.py
 
-    The `expected` column keys tell a header from a title. `header` is for a table with none.
-    """
+    @property
+    def keys(self) -> list[str]:
+        return [column_key(name) for name in self.frame.columns]
 
-    def __init__(
-        self,
-        path: Path,
-        lines: Callable[[], Iterator[str]],
-        expected: Collection[str],
-        header: Sequence[str] = (),
-    ) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        self.path = path
-        self.lines = lines
-        top = list(islice(lines(), MAX_TITLE))
-        first, self.delimiter, self.headless = _find_start(path, top, expected, header)
+    def spelled(self, role: str) -> str:
+        return self.frame.columns[self.keys.index(self.roles[role][0])]
 
-        # Spaces after delimiters are no part of the cells if the header has them, or every row.
-        samples = [line for line in top[first:] if line.strip()] if self.headless else [top[first]]
-        spaced = self.delimiter != "\t" and all(f"{self.delimiter} " in line for line in samples)
-        self.dialect: dict[str, Any] = {"delimiter": self.delimiter, "skipinitialspace": spaced}
+    def keep(self, is_kept: list[bool]) -> None:
+        self.frame = self.frame.loc[is_kept]
 
-        if self.headless:
-            self.header = list(header)
-            self.skip = first  # how many lines come before the rows
-            self.quoted_header = False
-        else:
-            self.header = next(csv.reader([top[first]], **self.dialect))
-            self.skip = first + 1
-            self.quoted_header = '"' in top[first]
-        self.keys = [column_key(name) for name in self.header]
-        # How many cells a row needs to reach its texts and its label.
-        self.needed = max((i + 1 for i, key in enumerate(self.keys) if key in expected), default=0)
-
-    def records(self) -> Iterator[Record]:
-        names = tuple(name.strip() for name in self.header)
-        has_warned = False
-        try:
-            for first_line, last_line, row in self._rows(self._quoting()):
-                if last_line > first_line and not has_warned and self._looks_like_rows(row):
-                    has_warned = True
-                    warn(
-                        f"{self.path}: lines {first_line} to {last_line} are one row, as a quote "
-                        "opens on the first. If they are several, put each text that holds a "
-                        "quote in double quotes, with its own doubled."
-                    )
-                if row == self.header:
-                    note(f"{self.path}, line {first_line}: skipped a repeated header")
-                else:
-                    yield f"line {first_line}", names[: len(row)], row
-        except _BadRow as bad:
-            raise InputError(
-                f"{self.path}, line {bad.line}: {bad.problem}. Mend or remove that row. "
-                f"A text with {self.delimiter!r} or a line break goes in double quotes, with its "
-                "own doubled. Every column needs a name, in a header line or else in --header; "
-                "from R, write with row.names=FALSE."
-            ) from None
-
-    def _split(self, quoting: Any) -> Iterator[tuple[int, int, list[str]]]:
-        """The first line, the last line and the cells of each row that is not empty."""
-        lines = islice(self.lines(), self.skip, None)
-        reader = csv.reader(lines, strict=True, quoting=quoting, **self.dialect)
-        last_line = self.skip
-        try:
-            for row in reader:
-                first_line = last_line + 1
-                last_line = self.skip + reader.line_num
-                if row and any(map(str.strip, row)):
-                    yield first_line, last_line, row
-        except csv.Error as error:
-            raise _BadRow(last_line + 1, str(error)) from None
-
-    def _rows(self, quoting: Any) -> Iterator[tuple[int, int, list[str]]]:
-        """As `_split`, but a row must have as many cells as the header, or a reason not to."""
-        columns = len(self.header)
-        # GLUE's SNLI has as many votes as there were annotators, and then the label.
-        has_votes = self.keys[-1:] == ["goldlabel"] and "label1" in self.keys
-        width = 0  # of a whole row
-        previous = 0  # how many cells the row before had
-        for first_line, last_line, row in self._split(quoting):
-            if has_votes and len(row) != columns and row[-1]:
-                row = _last_as_label(row, self.keys.index("label1"), columns)
-            # A delimiter may end every row, but not just one: that one's cells have moved.
-            width = width or max(columns, len(row))
-            is_whole = len(row) in (columns, width) and not "".join(row[columns:]).strip()
-            # Editors trim empty cells off the end. But a stray line break makes short rows too.
-            is_second_half = previous + len(row) == width + 1
-            is_trimmed = self.needed <= len(row) < columns and not is_second_half
-            if not is_whole and not is_trimmed:
-                raise _BadRow(first_line, f"{len(row)} cells under a header of {columns}")
-            previous = len(row)
-            yield first_line, last_line, row
-
-    def _looks_like_rows(self, row: list[str]) -> bool:
-        """Whether each line of a row could be a row itself, which a stray quote has swallowed."""
-        delimiter = re.escape(self.delimiter) + "(?! )"  # in prose, a space follows a comma
-        lines = self.delimiter.join(row).split("\n")
-        widths = {len(re.split(delimiter, line)) for line in lines if line}
-        return len(self.header) > 1 and widths == {len(self.header)}
-
-    def _quoting(self) -> int:
-        """A TSV's quotes are CSV quoting (spreadsheets, pandas), or just text (GLUE)."""
-        if self.delimiter != "\t" or self.quoted_header:
-            return csv.QUOTE_MINIMAL
-        ways = _likely_quoting(self.path, islice(self.lines(), self.skip, None))
-        if len(ways) == 1:
-            return ways[0]
-
-        working = []
-        faults = []
-        for quoting in ways:
-            try:
-                for _ in self._rows(quoting):
-                    pass
-                working.append(quoting)
-            except _BadRow as fault:
-                faults.append(fault)
-        if not working:
-            raise max(faults, key=lambda fault: (fault.line, fault.problem))  # it read further
-        if not faults and working[0] == csv.QUOTE_NONE:
-            warn(f"{self.path}: quotes were kept as text. If a row spans lines, save it as CSV.")
-        return working[0]
+    def error(self, row: int, message: str) -> InputError:
+        return InputError(f"{self.name}, {self.unit} {self.frame.index[row]}: {message}")
 
 
-def _find_start(
-    path: Path, top: list[str], expected: Collection[str], header: Sequence[str]
-) -> tuple[int, str, bool]:
-    """The table's first line, its delimiter, and whether `header` stands for one that it lacks."""
-    # Every line near the top, cut at every delimiter, is a candidate for the header.
-    candidates = {
-        (number, delimiter): _cells(line, delimiter)
-        for number, line in enumerate(top)
-        for delimiter in _DELIMITERS
-        if not _is_blank(line, delimiter) and not re.match(r'"?sep=', line)  # Excel's own line
-    }
-    if not candidates:
-        raise InputError(f"{path} is empty. It needs a header line and at least one row.")
-    keys = {where: set(map(column_key, cells)) - {""} for where, cells in candidates.items()}
-    known = {where: sum(key in expected for key in keys[where]) for where in candidates}
-    lines_with = Counter((delimiter, len(cells)) for (_, delimiter), cells in candidates.items())
+def is_table(value: Any) -> bool:
+    """Whether this is one table, as against a dict of named tables, or something else."""
+    if isinstance(value, list | tuple):
+        return all(isinstance(row, Mapping) for row in value[:1])
+    if isinstance(value, Mapping):  # a dict of columns has at least a list of texts
+        columns = [part for part in value.values() if pd.api.types.is_list_like(part)]
+        return "train" not in value and not all(map(is_table, columns))
+    is_foreign = any(hasattr(type(value), name) for name in ("lazy", "features", "to_batches"))
+    return is_foreign or isinstance(value, str | os.PathLike | Pairs | pd.DataFrame)
 
-    def merit(where: tuple[int, str]) -> tuple[int, ...]:
-        """Each item only breaks the ties of those before it."""
-        number, delimiter = where
-        return (
-            known[where],  # the most known names
-            len(keys[where]) > 1,  # several cells, unlike a title
-            -number,  # the earliest
-            lines_with[delimiter, len(candidates[where])],  # as many cells as other lines have
-            len(keys[where]),
+
+def open_table(source: Any, name: str, expected: set[str], flags: Mapping[str, Any]) -> Table:
+    """`expected` are the keys of the columns that tell a header from a title."""
+    is_file = isinstance(source, str | os.PathLike)
+    if is_file:
+        name = str(Path(source).expanduser())
+    elif not is_table(source):
+        raise InputError(
+            f"{name} is a {type(source).__name__}, and no table. Give a path, a DataFrame, a "
+            'Dataset, a list of dicts, or columns such as {"text": [...], "label": [...]}.'
+        )
+    try:
+        table = _from_file(name, expected, flags) if is_file else _from_memory(name, source)
+    except ImportError:
+        raise InputError(f"To read {name}, run: pip install pyarrow openpyxl") from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # on a damaged file, a library may fail in any way
+        raise InputError(f"{name} cannot be read ({error}). Mend it, or save it as CSV.") from None
+    if len(table.frame) == 0:
+        raise InputError(f"{name} has no rows. It needs a header and at least one row.")
+    table.frame.columns = [str(column) for column in table.frame.columns]
+    table.is_file = is_file
+    return table
+
+
+def _from_memory(name: str, source: Any) -> Table:
+    if isinstance(source, Pairs):
+        columns: dict[str, Any] = {"text_a": source.text_a, "text_b": source.text_b}
+        columns["label"] = source.labels
+        columns = {key: column for key, column in columns.items() if column is not None}
+        frame = _from_memory(source.source or name, columns | source.extra).frame
+        return Table(source.source or name, frame, remark=source.remark, pairs=source)
+    if isinstance(source, pd.DataFrame):
+        named = [n for n in source.index.names if n is not None and n not in source.columns]
+        return Table(name, source.reset_index(named).astype(object))
+    if isinstance(source, list | tuple):
+        return _from_records(name, dict(enumerate(source)), "row")
+    if isinstance(source, Mapping):
+        columns = {key: pd.Series(_as_list(column), dtype=object) for key, column in source.items()}
+        if len({len(column) for column in columns.values()}) > 1:
+            lengths = ", ".join(f"{key!r} has {len(column):,}" for key, column in columns.items())
+            raise InputError(f"{name}: each column needs one value a row, but {lengths}.")
+        return Table(name, pd.DataFrame(columns))
+    if hasattr(source, "lazy"):  # polars
+        return _from_memory(name, source.lazy().collect().to_dict(as_series=False))
+    if hasattr(source, "features"):  # a Dataset. As Arrow, no tensors are made or images decoded.
+        import pyarrow
+
+        arrow = pyarrow.concat_tables(source.with_format("arrow").iter(10_000))
+        metadata = source.features.arrow_schema.metadata if source.features else None
+        source = arrow.replace_schema_metadata(metadata)
+
+    table = _from_memory(name, source.to_pandas(integer_object_nulls=True))  # from Arrow
+    about = json.loads((source.schema.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in about.get("info", {}).get("features", {}).items():
+        if isinstance(feature, dict):
+            table.class_names[column] = feature.get("feature", feature).get("names", [])
+    return table
+
+
+def _as_list(column: Any) -> list[Any]:
+    if hasattr(column, "to_pylist"):
+        return column.to_pylist()
+    return list(column) if pd.api.types.is_list_like(column) else [column]
+
+
+def _from_records(name: str, records: dict[int, Any], unit: str) -> Table:
+    for place, record in records.items():
+        if not isinstance(record, Mapping):
+            example = '{"text": "...", "label": 1}'
+            raise InputError(f"{name}, {unit} {place}: write each row like {example}.")
+    check_size(name, len(records), len({key for record in records.values() for key in record}))
+    return Table(name, pd.DataFrame(list(records.values()), list(records), dtype=object), unit)
+
+
+def _from_file(name: str, expected: set[str], flags: Mapping[str, Any]) -> Table:
+    """The format is told from the content, not the name."""
+    path = Path(name)
+    if not path.is_file():
+        raise InputError(f"There is no file {name}. Give a CSV, TSV, JSON, Parquet or Excel file.")
+    limit = min(50_000_000 + 100 * path.stat().st_size, MAX_BYTES)  # prose packs to a third
+    _check_bytes(name, path.stat().st_size, limit)
+    data = path.read_bytes()
+    is_paws = len(data) < 200_000 and hashlib.sha256(data).hexdigest() == UNOFFICIAL_PAWS
+    if data.startswith(b"\x1f\x8b"):
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        _check_bytes(name, len(data), limit)
+
+    if data.startswith(b"PAR1"):
+        return _from_parquet(name, data, limit)
+    if data.startswith(b"PK\3\4"):  # a workbook is a zip archive
+        sheet, lines = _sheet_as_lines(name, data, limit, expected, flags.get("sheet"))
+        used = {"sheet"} if sheet == flags.get("sheet") else set()
+    else:
+        lines, is_as_asked = decode(name, data, flags.get("encoding"))
+        used = {"encoding"} if is_as_asked else set()
+    del data  # to make room for the rows
+
+    if re.match(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""", "".join(line[:99] for line in lines[:99])):
+        table = _from_json(name, lines)
+    else:
+        table = _from_lines(name, lines, expected, flags.get("header", ()))
+    table.used |= used
+    if is_paws:
+        table.remark = "an unofficial copy of PAWS-QQP, under Quora's terms of service"
+    return table
+
+
+def _check_bytes(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(
+            f"{name} holds over {limit:,} bytes. The limit is 2 GB or, for a packed file, 50 MB "
+            "and 100 times its size. Save fewer rows or columns, as plain CSV."
         )
 
-    best = max(candidates, key=merit)
-    number, delimiter = best
-    # One known name is not enough: it may be a row's label, such as "question".
-    repeats_header = number == 0 and not keys[best].isdisjoint(map(column_key, header))
-    if header and known[best] <= 1 and not repeats_header:
-        # The delimiter that cuts the most lines as `header` says, or leaves the fewest uncut.
-        delimiter = max(_DELIMITERS, key=lambda d: (lines_with[d, len(header)], -lines_with[d, 1]))
-        first = min(number for number, _ in candidates)
-        return first, delimiter, True
-    if not all(_is_blank(line, delimiter) for line in top[:number]):
-        note(f"{path}: took line {number + 1} as the header, and skipped the lines above it")
-    return number, delimiter, False
+
+def _from_lines(name: str, lines: list[str], expected: set[str], header: Sequence[str]) -> Table:
+    names, rows, is_headless = split_lines(name, lines, expected, header)
+    frame = pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
+    is_a_runs = Path(name).name == "rows.csv" and "text_a" in names
+    if is_a_runs or _OUR_COLUMNS.search(",".join(names)):  # we wrote it, and guarded its texts
+        frame = frame.map(unguard).astype(object).rename(columns=unguard)
+    return Table(name, frame, "line", used={"header"} if is_headless else set())
 
 
-def _is_blank(line: str, delimiter: str) -> bool:
-    return not line.strip(delimiter + ' "\n')
+def _from_parquet(name: str, data: bytes, limit: int) -> Table:
+    from pyarrow import parquet
+
+    about = parquet.read_metadata(io.BytesIO(data))
+    check_size(name, about.num_rows, about.num_columns)
+    sizes = [about.row_group(i).total_byte_size for i in range(about.num_row_groups)]
+    _check_bytes(name, sum(sizes), limit)
+    # Parquet stores a repeated text once. As a dictionary, it stays so in memory.
+    file = parquet.ParquetFile(io.BytesIO(data), read_dictionary=about.schema.names)
+    return _from_memory(name, file.read())
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _sheet_as_lines(
+    name: str, data: bytes, limit: int, expected: set[str], wanted: str | None
+) -> tuple[str, list[str]]:
+    """A sheet's title, and its rows as lines of CSV. Its header is then found as any other is."""
+    from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
+
+    parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    _check_bytes(name, sum(part.file_size for part in parts), limit)
+    sheets = {}
+    with warnings.catch_warnings(action="ignore"):  # of styles and charts
+        book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        visible = [sheet for sheet in book if sheet.sheet_state == "visible"]
+        for sheet in [book[wanted]] if wanted in book else visible:
+            sheet.reset_dimensions()  # some programs write wrong ones
+            rows, width, size = [], 0, 0
+            for values in sheet.values:
+                rows.append(["" if value is None else unescape(str(value)) for value in values])
+                width = max(width, len(values))
+                size += sum(map(len, rows[-1]))
+                check_size(name, len(rows), width)
+                _check_bytes(name, size, limit)
+            sheets[sheet.title] = [_as_line(row + [""] * (width - len(row))) for row in rows]
+
+    filled = {title: find_header(lines, expected) for title, lines in sheets.items()}
+    merit = {title: min(names, 2) for title, (names, line, _) in filled.items() if line >= 0}
+    best = [title for title in merit if merit[title] == max(merit.values())] or list(sheets)[:1]
+    if len(best) > 1:
+        remedy = flag("sheet", best[0])
+        raise InputError(f"{name} has the sheets {listed(best)}. Choose one, as in {remedy}.")
+    return best[0], sheets[best[0]]
+
+
+def _as_line(cells: list[str]) -> str:
+    quoted = ['"' + cell.replace('"', '""') + '"' for cell in cells]
+    return re.sub("\r\n?", "\n", ",".join(quoted)) + "\n"
+
+
+def _from_json(name: str, lines: list[str]) -> Table:
+    filled = {number: line for number, line in enumerate(lines, 1) if not line.isspace()}
+    if len(filled) > 1 and re.fullmatch(r"\{.*\}|\[.*\]", filled[min(filled)].strip()):
+        records = {number: _parse_json(name, line, number) for number, line in filled.items()}
+        return _from_records(name, records, "line")
+
+    document = _parse_json(name, "".join(lines), 1)
+    if isinstance(document, dict):
+        parts = list(document.values())
+        tables = [part for part in parts if isinstance(part, list) and part and is_table(part)]
+        if len(tables) == 1:  # {"version": 1, "data": [{"text": "good", "label": 1}, ...]}
+            document = tables[0]
+        elif {"columns", "data"} <= document.keys():  # pandas' "split"
+            document = [dict(zip(document["columns"], r, strict=True)) for r in document["data"]]
+        elif all(isinstance(part, dict) for part in parts):  # pandas' "index" or "columns"
+            inner = list(dict.fromkeys(key for part in parts for key in part))
+            if all(key.isdigit() for key in inner):
+                return _from_memory(name, {c: [*map(document[c].get, inner)] for c in document})
+            document = parts
+        elif all(isinstance(part, list) for part in parts):
+            return _from_memory(name, document)
+        else:
+            document = [document]
+    return _from_records(name, dict(enumerate(document, 1)), "record")
+
+
+def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = {sys.intern(key): value for key, value in items}  # rows then share their keys
+    if len(record) < len(items) and any(record[key] != value for key, value in items):
+        raise ValueError("an object has the same key twice")
+    return record
+
+
+# Numbers stay as they are spelled, as in a CSV. As floats, long ids would be rounded.
+_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_int=str, parse_float=str)
+
+
+def _parse_json(name: str, text: str, line: int) -> Any:
     try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-
-
-def _last_as_label(row: list[str], first_vote: int, columns: int) -> list[str]:
-    """A row with its votes cut or padded, so that its last cell falls in the last column."""
-    if len(row) <= first_vote + 1 or any(" " in cell for cell in row[first_vote:]):
-        return row  # a broken row, not one with more votes or fewer
-    *others, label = row
-    padded = others + [""] * columns
-    return [*padded[: columns - 1], label]
-
-
-def _likely_quoting(path: Path, lines: Iterator[str]) -> list[int]:
-    """The ways to try on a TSV's lines, the likelier first."""
-    seen = _count_quotes(lines)
-    is_quoted = seen["doubled"] > seen["stray"]
-    if seen["wrapped"] and not (seen["doubled"] or seen["halves"] or seen["stray"]):
-        # It could be either. Excel wraps the texts with a comma, and some programs wrap them all.
-        is_quoted = seen["wrapped with a comma"] == seen["wrapped"] or not seen["plain lines"]
-        warn(f"{path}: the quotes around whole texts were {'removed' if is_quoted else 'kept'}.")
-    if is_quoted:
-        return [csv.QUOTE_MINIMAL, csv.QUOTE_NONE]
-    if seen["halves"]:
-        return [csv.QUOTE_NONE, csv.QUOTE_MINIMAL]
-    return [csv.QUOTE_NONE]
-
-
-def _count_quotes(lines: Iterator[str]) -> Counter[str]:
-    """How many of a TSV's cells use quotes in each way."""
-    seen: Counter[str] = Counter()
-    for line in lines:
-        if '"' not in line:
-            if not line.isspace():
-                seen["plain lines"] += 1
-            continue
-        for cell in line.rstrip("\n").split("\t"):
-            if _QUOTED.fullmatch(cell):
-                seen["wrapped"] += 1  # "Yes."
-                if '"' in cell[1:-1]:
-                    seen["doubled"] += 1  # "She said ""no"" twice", which only quoting writes
-                if "," in cell:
-                    seen["wrapped with a comma"] += 1
-            elif '"' in cell.strip('"').replace('""', ""):
-                seen["stray"] += 1  # She said "no" twice, which quoting never writes
-            elif '"' in cell:
-                seen["halves"] += 1  # "One side of a tab or a line break, perhaps
-                if '""' in cell:
-                    seen["doubled"] += 1
-    return seen
+        return _JSON.decode(text.rstrip())
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        reason = "nested too deeply" if isinstance(error, RecursionError) else error
+        reason = getattr(error, "msg", reason)
+        raise InputError(f"{name}, line {line} is not valid JSON ({reason}). Mend it.") from None

@@ -4,6 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+HANS = ("entailment", "non-entailment")  # its labels
+UNOFFICIAL_PAWS = "f65890ccffd7a6432520c009dd3e5c03a96205c80a8f89b04bb58f44c1f35c8f"  # SHA-256
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,12 @@ class Task:
     splits: tuple[str, ...]  # training, development, out of distribution
     optional: tuple[str, ...] = ()  # further test splits, which are skipped if they are absent
     numbered: bool = True  # whether the publishers' integer labels count through `labels`
+    texts: tuple[str, str] = ("premise", "hypothesis")
+
+    def owns(self, path: str) -> bool:
+        """Whether a file lies where the task's own do, as mnli/train.jsonl."""
+        split = Path(path).name.lower().split(".")[0]
+        return Path(path).parent.name == self.name and split in (*self.splits, *self.optional)
 
 
 TASKS = {
@@ -30,12 +40,14 @@ TASKS = {
         splits=("train", "dev", "symmetric"),
         optional=("symmetric_v1",),
         numbered=False,
+        texts=("claim", "evidence"),
     ),
     "qqp": Task(
         "qqp",
         labels=("not_duplicate", "duplicate"),
         splits=("train", "dev", "paws"),
         optional=("paws_wiki",),
+        texts=("question1", "question2"),
     ),
 }
 

@@ -1,176 +1,202 @@
-"""Bytes -> lines, of a file that may be gzipped. charset_normalizer tells the encoding."""
+"""From bytes to lines, and from the lines of a CSV or TSV to its header and rows."""
 
-import gzip
+import codecs
+import csv
 import io
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TextIO
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
-from charset_normalizer import CharsetMatch, from_bytes
+from charset_normalizer import from_bytes
 
 from ..data import InputError
-from ..output.messages import note, warn
+from ..output.messages import flag, note
 
-MAX_LINE = 1_000_000  # characters
+MAX_TEXT = 1_000_000  # characters
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 10_000
+MAX_CELLS = 100_000_000
 
-_GZIP = b"\x1f\x8b"
-_BYTE_ORDER_MARK = "\ufeff"
-_UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a bad byte
-_REMEDY = "Save the file as UTF-8, or name its encoding, as in --encoding cp1251"
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
-    """The file for reading bytes, unpacked if it is gzipped."""
-    with path.open("rb") as file:
-        opener: Any = gzip.open if file.read(2) == _GZIP else open
-    try:
-        with opener(path, "rb") as file:
-            yield file
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+_SEPARATORS = "\t,;|"
+_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]  # with more, it guesses badly
+_UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xf0\x9f")  # as in é, ’ or 😀
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)"(?![^\t\n])')  # in a TSV
 
 
-class Text:
-    """A text file, to be read any number of times.
-
-    `encoding` is for a file that is not plainly Unicode or, with `force`, for any.
-    """
-
-    def __init__(self, path: Path, encoding: str | None = None, force: bool = True) -> None:
-        if encoding:
-            _check_encoding(encoding)
-        self.path = path
-        self._opened: list[Any] = []
-
-        match = _detect(_sample(path))
-        is_unicode = match is not None and (match.encoding == "utf_8" or match.bom)
-        if encoding and (force or not is_unicode):
-            self.encoding = encoding
-            self.guessed = False
-        else:
-            self.encoding = match.encoding if match else "utf_8"  # lines() will name the bad line
-            self.guessed = True
-        self.name = self.encoding.upper().replace("_", "-")
-
-        if self.guessed and self.encoding == "cp1252":
-            example = re.findall(r".{0,15}[^\0-\x7f].{0,15}", str(match))[0]
-            warn(
-                f"{path} is not UTF-8, and is read as Windows-1252 (cp1252). "
-                f"Does {example!r} look wrong? {_REMEDY}."
-            )
-        elif self.encoding != "utf_8":
-            note(f"{path} is read as {self.name}.")
-
-    def start(self) -> str:
-        """The first few thousand characters, to tell the format by."""
-        with self._open() as file:
-            return file.read(4096).lstrip(_BYTE_ORDER_MARK + " \t\n")
-
-    def lines(self, limit: int = MAX_LINE) -> Iterator[str]:
-        """Each line, of at most `limit` characters."""
-        first_line_in: dict[str, int] = {}  # by encoding
-        with self._open() as file:
-            for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
-                if len(line) > limit and not line.endswith("\n"):
-                    problem = f"is longer than the limit of {limit:,} characters"
-                    raise self._refuse(number, problem, "Put one row on each line")
-                if "\0" in line:
-                    raise self._refuse(number, "holds binary data, or is cut short", _REMEDY)
-                if not line.isascii():
-                    self._check_decoding(line, number, first_line_in)
-                    line = line.lstrip(_BYTE_ORDER_MARK)  # joined files have several
-                yield line
-
-    def _check_decoding(self, line: str, number: int, first_line_in: dict[str, int]) -> None:
-        if _UNDECODED.search(line):
-            problem = f"is not {self.name}: it is binary, damaged or in another encoding"
-            raise self._refuse(number, problem, _REMEDY)
-        if self.guessed and self.encoding == "cp1252":
-            for encoding in _encodings(line.encode("cp1252")):
-                first_line_in.setdefault(encoding, number)
-            if len(first_line_in) == 2:
-                problem = f"is not UTF-8, but there is UTF-8 on line {first_line_in['utf_8']}"
-                remedy = "Mend it or, if all of the file is in one encoding, give --encoding"
-                raise self._refuse(first_line_in["cp1252"], problem, remedy)
-
-    @contextmanager
-    def _open(self) -> Iterator[TextIO]:
-        with open_bytes(self.path) as raw:
-            self._opened.append(raw)
-            # Bad bytes are kept, so that their line can be named. Only \n, \r\n and \r end one.
-            yield io.TextIOWrapper(raw, self.encoding, "surrogateescape")
-
-    def _close(self) -> None:
-        """End every reading that was left half-way."""
-        for file in self._opened:
-            file.close()
-
-    def _refuse(self, number: int, problem: str, remedy: str) -> InputError:
-        return InputError(f"{self.path}, line {number} {problem}. {remedy}.")
+def column_key(name: str) -> str:
+    """What the spellings of one column's name share: " Gold Label" and "gold_label"."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
 
 
-def _check_encoding(name: str) -> None:
-    try:
-        "a".encode(name)
-    except (LookupError, UnicodeError):
+def listed(names: Iterable[str]) -> str:
+    """The first 20 names in quotes, for a message."""
+    shown = [repr(name[:40]) for name in islice(names, 21)]
+    return ", ".join(shown if len(shown) <= 20 else [*shown[:20], "..."])
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise InputError(
-            f"--encoding cannot be {name!r}. Expected a name such as utf-8 or cp1251."
-        ) from None
+            f"{name} is past the limit of {MAX_ROWS:,} lines, {MAX_COLUMNS:,} columns or "
+            f"{MAX_CELLS:,} cells. Save fewer rows, or only the columns that you need."
+        )
 
 
-def _sample(path: Path) -> bytes:
-    """A block from where the file stops being plain ASCII, which says nothing of its encoding."""
-    with open_bytes(path) as file:
-        while block := file.read(2**16):
-            not_plain = re.search(rb"[^\x01-\x7f]", block)
-            if not not_plain:
-                continue
-            start = max(not_plain.start() - 64, 0)  # with some words before it
-            start -= start % 4  # a character of UTF-32 has four bytes
-            sample = bytearray(block[start:] + file.read(2**12))
-            while not sample[-2:].isascii():  # go on to the end of a character
-                more = file.read(4)
-                if not more:
-                    break
-                sample += more
-            return bytes(sample)
-    return b""
+def decode(name: str, data: bytes, encoding: str | None) -> tuple[list[str], bool]:
+    """The lines, and whether they are what `encoding` gives. Unicode is always read as such."""
+    check_size(name, max(data.count(b"\n"), data.count(b"\r")), 1)
+    as_asked = _lines(data, encoding) if encoding else None
+    lines = _lines(data, "utf-8")
+    if lines is None and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        lines = as_asked
+    if lines is None:
+        match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=0.5).best()
+        # Windows-1252 also decodes a damaged UTF-8 file, into garbage.
+        if match and not (match.encoding == "cp1252" and _UTF8_LETTER.search(data)):
+            note(f"{name} is read as {match.encoding}. For another, give {flag('encoding')}.")
+            lines = _lines(data, match.encoding)
+    if lines is None:
+        good_part = re.split("[\0\ufffd]", data.decode(errors="replace"), maxsplit=1)[0]
+        line = good_part.count("\n") + 1
+        raise InputError(
+            f"{name}, line {line} is not UTF-8 text. Save the file as UTF-8 CSV or as .xlsx, or "
+            f"name its encoding, as in {flag('encoding', 'cp1251')}."
+        )
+    return lines, lines == as_asked
 
 
-def _detect(sample: bytes) -> CharsetMatch | None:
-    # Given every encoding to choose from, the library guesses wrongly on short files.
-    allowed = ["utf_8", "cp1252"]
-    may_be_wide = b"\0" in sample
-    if may_be_wide:
-        allowed += ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-    matches = from_bytes(sample, cp_isolation=allowed, threshold=100, preemptive_behaviour=False)
-    best = matches.best() if may_be_wide else min(matches, key=_utf8_first, default=None)
-    # "Chaos" is how garbled it looks. As Windows-1252, Western prose has 0.05 and other scripts 2.
-    if best is not None and best.encoding == "cp1252" and best.chaos > 0.5:
+def _lines(data: bytes, encoding: str) -> list[str] | None:
+    """None if the bytes are no text in this encoding. Only \\n, \\r\\n and \\r end a line."""
+    try:
+        file = io.TextIOWrapper(io.BytesIO(data), encoding)
+        lines = [line.lstrip("\ufeff") for line in file]  # joined files have several such marks
+    except UnicodeError:
         return None
-    return best
+    except LookupError:
+        raise InputError(f"{flag('encoding', encoding)} is unknown. Try cp1251 or gbk.") from None
+    return None if any("\0" in line for line in lines) else lines
 
 
-def _utf8_first(match: CharsetMatch) -> tuple[bool, float]:
-    """Bytes that are valid UTF-8 are meant so, even if the library finds "â‚¹5" neater than "₹5".
+def find_header(lines: list[str], expected: set[str]) -> tuple[int, int, str]:
+    """The first line with the most `expected` names: how many, its index, and its separator."""
+    cut = {(i, s): _cells(lines[i], s) for i in _top(lines) for s in _SEPARATORS}
+    widths = Counter((separator, len(cells)) for (_, separator), cells in cut.items())
+    candidates = []
+    for (i, separator), cells in cut.items():
+        names = len(expected.intersection(map(column_key, cells)))
+        is_like_the_rows = len(cells) > 1 and widths[separator, len(cells)] > len(_top(lines)) / 2
+        merit = (names, is_like_the_rows, -i, len(cells))
+        candidates.append((merit, (names, i, separator)))
+    return max(candidates, key=lambda candidate: candidate[0], default=((), (0, -1, ",")))[1]
 
-    The exception is German in Windows-1252: ß before a quote or a dash spells a letter of N'Ko.
-    """
-    is_chance = set(match.alphabets) - {"Basic Latin", "Control character"} == {"NKo"}
-    is_utf8 = match.encoding == "utf_8" and not is_chance
-    return not is_utf8, match.chaos
+
+def _top(lines: list[str]) -> list[int]:
+    """The lines that could be the header. Excel may write "sep=;" above it."""
+    top = enumerate(lines[:100])
+    return [i for i, line in top if line.strip(_SEPARATORS + ' "\n') and "sep=" not in line[:5]]
 
 
-def _encodings(line: bytes) -> list[str]:
-    """Windows-1252 decodes UTF-8 too, into garbage. Which of the two does this line hold?"""
-    valid_part = line.decode("utf-8", "ignore")
-    if valid_part.encode() == line:
-        match = _detect(line)
-        return [match.encoding if match else "cp1252"]
-    # Some of it is not UTF-8. If the rest spells a Western letter, such as é, it holds both.
-    has_western_letter = not valid_part.encode("cp1252", "ignore").isascii()
-    return ["cp1252", "utf_8"] if has_western_letter else ["cp1252"]
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+
+
+def split_lines(
+    name: str, lines: list[str], expected: set[str], header: Sequence[str]
+) -> tuple[list[str], dict[int, list[str]], bool]:
+    """The columns' names, each row by its line, and whether `header` gave those names."""
+    found, start, separator = find_header(lines, expected)
+    if start < 0:
+        raise InputError(f"{name} is empty. It needs a header and at least one row.")
+    top = [lines[i] for i in _top(lines)]
+    # One expected name beside others is no proof of a header: "question" may be a row's label.
+    is_headless = bool(header) and found < min(2, len(_cells(lines[start], separator)))
+    if is_headless:
+        start = _top(lines)[0]
+        fitting = {s: sum(len(_cells(x, s)) == len(header) for x in top) for s in _SEPARATORS}
+        separator = max(fitting, key=lambda s: fitting[s])
+    sample = top if is_headless else [lines[start]]
+    is_spaced = separator != "\t" and all(separator + " " in line for line in sample)
+
+    rows = _parse(name, lines, start, separator, is_spaced)
+    names = list(header) if is_headless else rows[min(rows)]
+    check_size(name, len(rows), len(names))
+    rows = {line: row for line, row in rows.items() if row != names}  # a header may be repeated
+    _even_out(name, rows, [column_key(column) in expected for column in names])
+    _refuse_swallowed_rows(name, lines, rows, separator)
+    return [column.strip() for column in names], rows, is_headless
+
+
+def _parse(
+    name: str, lines: list[str], start: int, separator: str, is_spaced: bool
+) -> dict[int, list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT))
+    check_size(name, 1, max(line.count(separator) for line in lines) // 10)  # before it is split
+    is_quoted = separator != "\t" or _is_quoted(lines[start:])
+    reader = csv.reader(
+        lines[start:],
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=is_spaced,
+        strict=True,
+    )
+    rows = {}
+    line = start + 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                rows[line] = row
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise _bad_row(name, line, str(error)) from None
+    return rows
+
+
+def _is_quoted(lines: list[str]) -> bool:
+    """Whether a TSV's quotes are quoting, as spreadsheets write it, or plain text, as in GLUE."""
+    text = "".join(line for line in lines if '"' in line or "\t" not in line)
+    if '"' in _QUOTED_CELL.sub("", text):  # quoting leaves no quote outside a quoted cell
+        return False
+    cells = _QUOTED_CELL.findall(text)
+    is_on_every_row = len(cells) >= sum(not line.isspace() for line in lines) - 1
+    return is_on_every_row or any(re.search('[",\t\n]', cell) for cell in cells)
+
+
+def _even_out(name: str, rows: dict[int, list[str]], is_needed: list[bool]) -> None:
+    """Editors trim empty cells off a row's end, and some programs end every row in a separator."""
+    width = len(is_needed)
+    first_width = len(next(iter(rows.values()), []))
+    for line, row in rows.items():
+        if len(row) == width:
+            continue
+        is_trimmed = len(row) < width and any(is_needed) and not any(is_needed[len(row) :])
+        is_padded = len(row) == first_width > width and not "".join(row[width:]).strip()
+        if not is_trimmed and not is_padded:
+            raise _bad_row(name, line, f"{len(row)} cells under a header of {width}")
+        rows[line] = (row + [""] * width)[:width]
+
+
+def _refuse_swallowed_rows(
+    name: str, lines: list[str], rows: dict[int, list[str]], separator: str
+) -> None:
+    """A stray quote joins lines. Each of them is then a whole row, with a label like the others."""
+    values: list[set[str]] = []  # of each column
+    for line, row in rows.items():
+        if lines[line - 1].count('"') % 2 == 0 or len(row) == 1:
+            continue
+        parts = [part.split(separator) for part in separator.join(row).split("\n") if part]
+        if any(len(part) != len(row) for part in parts):
+            continue
+        values = values or [set(map(str.strip, c)) - {""} for c in zip(*rows.values(), strict=True)]
+        for column, usual in zip(zip(*parts, strict=True), values, strict=True):
+            if sum(cell.strip() in usual for cell in column) > 1:
+                problem = f"a quote joins {len(parts)} lines that each look like a row"
+                raise _bad_row(name, line, f"{problem} (if they are one, save the file as .xlsx)")
+
+
+def _bad_row(name: str, line: int, problem: str) -> InputError:
+    return InputError(
+        f"{name}, line {line}: {problem}. Mend or remove that row. A text that holds a separator, "
+        "a quote or a line break goes in double quotes, with its own doubled. If the file has no "
+        f"header, name its columns in order, as in {flag('header', 'text', 'label')}."
+    )
