@@ -243,7 +243,7 @@ def train(
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0, fused=True)
     # In float16 a small gradient rounds to 0, so this scales the loss up. Otherwise it is idle.
     scaler = torch.amp.GradScaler(run.device.type, 2.0**12, enabled=run.half == torch.float16)
-    saved = {"model": model, "optimizer": optimizer, "scaler": scaler}
+    saved: dict[str, Any] = {"model": model, "optimizer": optimizer, "scaler": scaler}
 
     # Go on from this stage's checkpoint. A step's rows and random numbers depend only on its
     # number, so the result is that of an unbroken run. A finished stage has no steps left.
@@ -350,8 +350,8 @@ def _seed_step(seed: int, step: int, device: torch.device) -> None:
 def _stop_unless_finite(value: Tensor, name: str, step: int) -> None:
     if not value.isfinite():
         raise InputError(
-            f"The loss is not finite at step {step + 1} of {stage_title(name)}. The last good checkpoint "
-            "is kept. Start a new run with a lower lr or penalty, or in the precision float32."
+            f"The loss is not finite at step {step + 1} of {stage_title(name)}. The last good "
+            "checkpoint is kept. Start a new run with a lower lr or penalty, or in float32."
         )
 
 

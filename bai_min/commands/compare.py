@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import reader
 from ..data import InputError
 from ..output.messages import check_keywords, flag, interruptible
 from ..output.tables import Report, Table, shortened
+from ..reader.tasks import TASKS
 from ..run.classifier import Classifier, spelled_as
 from ..run.devices import on_device
 from ..run.encoders import model_of
@@ -106,8 +108,6 @@ def load_models(
 
 def rows_to_score(model: Classifier, options: Options, data: Any, split: str | None) -> Splits:
     """The user's own `data`, or else the rows of a task or of the run, as it prepared them."""
-    from .. import reader
-
     if data is not None:
         tables = {LONE_TABLE: data} if reader.is_table(data) else reader.named_tables(data)
         splits, _ = read_rows(options, _chosen(tables, split), model.reading)
@@ -119,7 +119,7 @@ def rows_to_score(model: Classifier, options: Options, data: Any, split: str | N
         raise InputError(f"Say what to score on: a table or a file, or a {flag('task', 'NAME')}.")
 
     only: list[str] = []  # so that a task's training rows need not be downloaded
-    task = reader.TASKS.get(options.task or "")
+    task = TASKS.get(options.task or "")
     if task:
         published = [*task.splits, *task.optional]
         only = [split] if split in published and not options.plant else published[1:]

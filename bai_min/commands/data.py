@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ..data import Pairs
 from ..reader import read_pairs
 from ..reader.tasks import TASKS
+from ..run.parser import Parser
 from ..shortcuts import toy
 from ..shortcuts.overlap import words
-from .parser import Parser
 
 _DESCRIPTION = """\
 Show what is read from a file: its columns, its labels, the lengths of its

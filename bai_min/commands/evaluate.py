@@ -18,7 +18,9 @@ from ..evaluate import answers, score
 from ..output.files import as_csv, write_new
 from ..output.messages import flag, note
 from ..output.tables import as_text, printable, score_tables
+from ..reader.download import task_files
 from ..reader.predictions import predictions_csv, read_predictions
+from ..reader.tasks import TASKS
 from ..run.classifier import Classifier
 from ..run.options import Options
 from ..run.parser import Parser
@@ -101,7 +103,7 @@ def _answer_and_save(
     """Answer every row of one split, and write the files. Return the rows that have a label."""
     name = LONE_TABLE
     if args.file:
-        task, known = reader.TASKS.get(options.task or ""), reader.Reading(**models[0].reading)
+        task, known = TASKS.get(options.task or ""), reader.Reading(**models[0].reading)
         frame, pairs = reader.read_all_rows(
             args.file, task=task, known=known, **options.file_flags()
         )
@@ -161,12 +163,12 @@ def _score(model: Classifier, pairs: Pairs, logits: torch.Tensor) -> dict[str, A
 
 def _evaluate_predictions(args: Namespace, given: dict[str, Any]) -> None:
     options = options_to_score({}, given, own_rows=True)
-    task = reader.TASKS.get(options.task or "")
+    task = TASKS.get(options.task or "")
     name = args.split or LONE_TABLE
     if args.file:
         table = args.file
     elif task and args.split:
-        table = reader.task_files(task, options.data_dir, [name])[name]
+        table = task_files(task, options.data_dir, [name])[name]
     elif options.task and name in ("train", "dev", "ood"):
         table = load_splits(options)[name]
     else:

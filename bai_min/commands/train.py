@@ -50,7 +50,7 @@ def _story(result: Result) -> Report:
         f"words are the same. It works in {options.toy_rates[0]:.0%} of the training rows and of "
         'the test "dev", but in only half of the test "ood" (out of distribution).'
     ]
-    examples = []
+    examples: list[tuple[str, str]] = []
     for i, (first, second, label) in enumerate(rows.rows()):
         kind = "fails" if fails[i] else "works"
         verb = "proved" if label == "entailment" else "hoped"

@@ -1,6 +1,7 @@
-"""The paper's tables and figures, and ours: many runs that share their common stages."""
+"""The paper's tables and figures, and ours. docs/methods.md lists them.
 
-from .command import NAMES, main, rows_of
-from .natural import Rows
-
-__all__ = ["NAMES", "Rows", "main", "rows_of"]
+rows.py      what each experiment compares
+running.py   runs a row with one seed, unless its result is stored
+report.py    the results as a table and a picture
+paper.py     the paper's own figures
+"""

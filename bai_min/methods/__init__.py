@@ -49,9 +49,10 @@ def apply(run: Run) -> Model:
 def own_modules(options: Options) -> list[str]:
     """The modules in which the user wrote the run's method or its stratifier."""
     modules = []
-    for option, built_in in [("method", METHODS), ("stratifier", STRATIFIERS)]:
+    built_in: dict[str, Any] = {"method": METHODS, "stratifier": STRATIFIERS}
+    for option, functions in built_in.items():
         name = getattr(options, option)
-        modules.append(module_of(function_named(name, built_in, option)))
+        modules.append(module_of(function_named(name, functions, option)))
         if "." in name:  # it may be a `partial` of a function from elsewhere
             modules.append(name.replace(":", ".").rpartition(".")[0])
     return [name for name in modules if name.partition(".")[0] != "bai_min"]

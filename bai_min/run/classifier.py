@@ -75,7 +75,7 @@ class Classifier:
 
     @property
     def reading(self) -> Reading:
-        """How to read rows for it. A run keeps what its labels meant. An older one has its flags."""
+        """How to read rows for it. A run keeps what its labels meant, or at least its flags."""
         config = self.metrics.get("config", {})
         flags = {name: config[name] for name in FILE_OPTIONS if config.get(name)}
         return {"flags": flags} | self.metrics.get("reading", {}) | {"classes": self.classes}
@@ -167,7 +167,7 @@ class Classifier:
 
 def spelled_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """A model's class names in the spelling of the `wanted` ones. Empty if they do not match."""
-    from ..reader import match_label
+    from ..reader.tasks import match_label
 
     if names == SIGMOID or any(re.fullmatch(r"LABEL_\d+", name) for name in names):
         return []

@@ -25,7 +25,7 @@ from .stratifiers import COLUMNS
 
 def write_run(result: Result, run: Run, folder: Path) -> None:
     """Fill the run folder. metrics.json comes last, and marks the run as finished."""
-    logits = {}
+    logits: dict[str, Tensor] = {}
     for stage, by_split in result.logits.items():
         logits |= {f"{stage}/{split}": values for split, values in by_split.items()}
     _write_tensors(folder / "logits.safetensors", logits)

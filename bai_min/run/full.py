@@ -143,7 +143,7 @@ def _new_encoder(files: Pretrained | Toy, options: Options) -> nn.Module:
 
 
 def _freeze(encoder: Encoder, layers: int) -> None:
-    """The word embeddings are half of a small model's weights, and a short run hardly moves them."""
+    """Word embeddings are half of a small model's weights, and a short run hardly moves them."""
     encoder.network.get_input_embeddings().requires_grad_(False)
     if layers > 0 and encoder.layers():
         # With all that lies below them frozen too, the backward pass can stop at these layers.

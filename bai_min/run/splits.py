@@ -41,12 +41,14 @@ def read_rows(
             return splits, known
 
     from .. import reader  # here, because the toy does without it, and without pandas
+    from ..reader.download import task_files
+    from ..reader.tasks import TASKS
 
-    task = reader.TASKS.get(options.task or "")
+    task = TASKS.get(options.task or "")
     if data is not None:
         tables = reader.named_tables(data)
     elif task:
-        tables = reader.task_files(task, options.data_dir, only)
+        tables = task_files(task, options.data_dir, only)
     else:
         tables = {name: getattr(options, name) for name in ("train", "dev")}
         tables = {name: path for name, path in tables.items() if path}
@@ -107,7 +109,7 @@ def task_classes(options: Options) -> Sequence[str]:
     """The task's classes, or none without a task."""
     if options.task in (None, "toy"):
         return toy.CLASSES if options.task else ()
-    from ..reader import TASKS
+    from ..reader.tasks import TASKS
 
     return TASKS[str(options.task)].labels
 
@@ -184,7 +186,8 @@ def hold_out(pairs: Pairs, seed: int, parts_copies: bool = False) -> tuple[Pairs
         if len(dev) < wanted and len(bundle) <= wanted:
             dev.update(bundle)
     if not dev:  # every text has more copies than dev should have rows
-        dev.update(min(bundles, key=len))
+        smallest = min(bundles, key=len)
+        dev.update(smallest)
 
     note(f"Holding out {len(dev):,} of the {len(pairs):,} rows as dev, to score on.")
     train = [row for row in range(len(pairs)) if row not in dev]
