@@ -215,6 +215,21 @@ class Encoder(nn.Module):
         return self
 
 
+class Bottom(nn.Module):
+    """An encoder's mean token after an early layer. It deletes the encoder's later layers."""
+
+    def __init__(self, encoder: Any, layer: int | None = None) -> None:
+        super().__init__()
+        self.encoder = encoder
+        for module in encoder.modules():
+            if isinstance(module, Encoder):
+                module.bottom_layer = layer or module.bottom_layer
+                del module.layers()[module.bottom_layer :]
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.encoder.with_bottom(inputs)[1]
+
+
 def set_dropout(config: Any, rate: float) -> None:
     """Set every dropout rate in a Hugging Face config. Each kind of model has its own names."""
     for key, value in config.to_dict().items():

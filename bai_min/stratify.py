@@ -12,7 +12,7 @@ Shapes: D training rows, K classes, n environments. XE is the cross-entropy. The
 those of Yu et al. (EMNLP 2022).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -65,12 +65,12 @@ def disagreement(membership: Tensor, gradient: Tensor) -> Tensor:
     return mean_gradient.square().sum()
 
 
-def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
+def ascend(gradient: Tensor, n: int, lr: float = 1e-2, clip: bool = False) -> Iterator[Tensor]:
     """Eq. 5: yield the environment matrix M (D, n) at the start and after each step, for ever.
 
     M starts as standard normal noise. Each step draws a partition from M with Eq. 6, and lets Adam
     raise its `disagreement`. The objective is rescaled, so that a step's size depends on neither
-    the size of g nor D.
+    the size of g nor D. With `clip`, M's gradient is cut to a norm of 1, as in the authors' code.
 
     It is a generator so that you can watch M learn. Every yield is the same tensor, so clone one
     to keep it.
@@ -86,25 +86,29 @@ def ascend(gradient: Tensor, n: int, lr: float = 1e-2) -> Iterator[Tensor]:
         objective = scale * disagreement(membership, gradient)
         optimizer.zero_grad()
         objective.backward()
+        if clip:
+            torch.nn.utils.clip_grad_norm_(matrix, max_norm=1.0)
         optimizer.step()
 
 
 def learn_matrix(
-    logits: Tensor, labels: Tensor, n: int, steps: int = 200, lr: float = 1e-2
+    logits: Tensor, labels: Tensor, n: int, steps: int = 200, lr: float = 1e-2, clip: bool = False
 ) -> Tensor:
     """Eq. 5 and 6: the matrix M (D, n) whose environments the reference model treats least alike.
 
     We stop early on purpose. A mean is largest over the few most extreme rows, so the longer this
     runs, the smaller some environments become.
     """
-    matrices = ascend(dummy_gradient(logits, labels), n, lr)
+    matrices = ascend(dummy_gradient(logits, labels), n, lr, clip)
     matrix = next(matrices)  # the random start
     for _ in range(steps):
         matrix = next(matrices)
     return matrix
 
 
-def best_matrix(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) -> Tensor:
+def best_matrix(
+    logits: Tensor, labels: Tensor, n: int, steps: int, tries: int, clip: bool = False
+) -> Tensor:
     """Solve Eq. 5 `tries` times, and keep the matrix whose partition scores highest.
 
     Eq. 5 sometimes ends in a poor optimum. The noise that M starts from decides whether the
@@ -117,7 +121,7 @@ def best_matrix(logits: Tensor, labels: Tensor, n: int, steps: int, tries: int) 
         membership = partition(matrix.argmax(dim=1))
         return float(disagreement(membership, gradient))
 
-    matrices = (learn_matrix(logits, labels, n, steps) for _ in range(tries))
+    matrices = (learn_matrix(logits, labels, n, steps, clip=clip) for _ in range(tries))
     return max(matrices, key=objective)
 
 
@@ -128,6 +132,46 @@ def partition(env: Tensor) -> Tensor:
     """
     _, renumbered = env.unique(return_inverse=True)
     return F.one_hot(renumbered).float()
+
+
+# A reference model that is too shallow to do the task. This is our variant, and not the paper's.
+
+
+def shallow_logits(features: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Logits (D, K) of a linear classifier on the features (D, H) of an early layer.
+
+    Each half of the rows is predicted from the other half, so that no label is learnt by heart.
+    """
+    features = (features - features.mean(dim=0)) / features.std(dim=0).clamp(min=1e-6)
+    balance = 1 / labels.bincount(minlength=classes).clamp(min=1)  # each class counts the same
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+    first, second = order.tensor_split(2)
+    logits = torch.empty(len(labels), classes)
+    for seen, unseen in [(first, second), (second, first)]:
+        classifier = fit_linear(features[seen], labels[seen], classes, balance, decay=0.05)
+        logits[unseen] = classifier(features[unseen])
+    return logits
+
+
+def fit_linear(
+    features: Tensor, labels: Tensor, classes: int, balance: Tensor | None, decay: float
+) -> Callable[[Tensor], Tensor]:
+    """Logistic regression, as a function that gives logits. `balance` (K,) weighs the classes."""
+    weight = torch.zeros(features.shape[1] + 1, classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight], max_iter=200, line_search_fn="strong_wolfe")
+
+    def with_ones(features: Tensor) -> Tensor:
+        return F.pad(features, (0, 1), value=1.0)  # the weight of this column is the intercept
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(inputs @ weight, labels, balance) + decay * weight.square().sum()
+        loss.backward()
+        return loss
+
+    inputs = with_ones(features)
+    optimizer.step(closure)
+    return lambda features: with_ones(features) @ weight.detach()
 
 
 # These two are only about speed. M has very many rows and a handful of columns, and a CPU is

@@ -57,6 +57,7 @@ from .data import (
     add_up,
     atomic_write,
     by_first,
+    draw,
     label_ids,
     log,
     my_parts,
@@ -67,7 +68,16 @@ from .data import (
     to_device,
 )
 from .evaluate import predict, score
-from .irm import Encoder, Heads, Model, irmv2_loss, relative_variance, set_dropout
+from .irm import (
+    Bottom,
+    Encoder,
+    Heads,
+    Model,
+    head_variance,
+    irmv2_loss,
+    relative_variance,
+    set_dropout,
+)
 
 Loss = Callable[[Model, Batch], Tensor]  # a mean over the batch's rows
 Inputs = Mapping[str, Tokens | Features]  # what the encoder reads, for each split
@@ -82,7 +92,7 @@ def bai(run: BasicRun) -> Model:
 
     # Train f_ref, which takes the shortcuts, unless we were given ("borrowed") environments.
     if not run.borrowed:
-        naive(run, predict_train=True)
+        train_reference(run)
 
     # Eq. 5 and 6: split the rows into the environments that f_ref treats least alike.
     # A membership (D, n) says which environment each row is in.
@@ -101,6 +111,19 @@ def bai(run: BasicRun) -> Model:
             model.heads = coarse_round(run, model.heads, features, memberships[n], turn)
 
     return model  # Eq. 9: it predicts with the mean of all its heads
+
+
+def train_reference(run: BasicRun) -> None:
+    """Put f_ref's logits (D, K) into `run.reference`. BAI will cancel whatever this model knows.
+
+    The paper's f_ref is the naive model. On real text that knows the task too, so our variant takes
+    one that is too shallow for the task. The naive model is then only there to be compared with.
+    """
+    naive(run, predict_train=run.options.reference == "naive")
+    if run.options.reference == "shallow":
+        bottom = Bottom(run.new_model().encoder, run.options.reference_layer)
+        features = run.outputs("shallow", bottom)
+        run.reference = stratify.shallow_logits(features, run.labels, len(run.classes))
 
 
 def naive(run: BasicRun, predict_train: bool = False) -> Model:
@@ -145,15 +168,35 @@ def search(run: BasicRun, n: int) -> Tensor:
     """Eq. 5 and 6: learn a matrix M (D, n), which has a score for each row and environment."""
     options = run.options
     steps = options.stratify_steps
-    matrix = stratify.best_matrix(run.reference, run.labels, n, steps, options.tries)
+    clip = options.loss == "released"
+    matrix = stratify.best_matrix(run.reference, run.labels, n, steps, options.tries, clip)
     return _membership_of(matrix, options)  # each row goes where its entry of M is largest
 
 
 def fine_round(run: BasicRun, membership: Tensor) -> Model:
     """Eq. 7: train a fresh encoder, with one head for each environment."""
     model = run.new_model(heads=membership.shape[1])
-    loss = invariance_loss(run, membership, run.options.penalty[0])
-    return train(run, "fine", model, loss, membership=membership)
+    rows = fine_rows(run, membership)
+    loss = invariance_loss(run, membership, run.options.penalty[0], drawn=True)
+    return train(run, "fine", model, loss, rows=rows, steps=run.steps, membership=membership)
+
+
+def fine_rows(run: BasicRun, membership: Tensor) -> Tensor:
+    """The rows that the fine round trains on, with each environment drawn equally often.
+
+    Weighing a small environment's rows has the same objective. But a short run would seldom meet
+    them, and the loop would then clip their large gradients.
+    """
+    options = run.options
+    if options.loss == "released" or membership.shape[1] == 1:  # then every row counts the same
+        return torch.arange(len(membership))
+    chances = (membership / membership.sum(dim=0)).sum(dim=1)  # each environment's add up to 1
+    if options.reference == "shallow":
+        # Its worst errors can be mostly of one class. So that we do not merely teach the model to
+        # give that answer more often, each class keeps its share of the rows.
+        for label in run.labels.unique():
+            chances[run.labels == label] /= chances[run.labels == label].mean()
+    return draw(chances, run.steps * options.batch_size, options.seed)
 
 
 def coarse_round(
@@ -182,14 +225,18 @@ def coarse_round(
     return heads
 
 
-def invariance_loss(run: BasicRun, membership: Tensor, penalty: float) -> Loss:
+def invariance_loss(run: BasicRun, membership: Tensor, penalty: float, drawn: bool = False) -> Loss:
     """The loss of Eq. 7 and 8, for the environments of `membership` (D, n).
 
     It is the sum of each environment's cross-entropy under its own head, plus `penalty` times the
     variance of the heads' weights. The paper calls it IRMv2, for invariant risk minimisation.
+    If the rows are `drawn` by `fine_rows`, they need no weights.
     """
     membership = membership.to(run.device)
     share = membership.mean(dim=0)  # (n,): each environment's share of the training rows
+    if drawn and run.options.loss == "paper":
+        membership = membership / share  # a row is likelier to have been drawn for a small one
+        share = torch.full_like(share, 1 / len(share))
     irmv2 = _irmv2_version(run.options)  # irm.py's `irmv2_loss`
 
     def loss(model: Model, batch: Batch) -> Tensor:
@@ -397,6 +444,10 @@ class Hyperparameters:
     accumulate: int = 1  # split each batch into this many parts, to save memory
     checkpoint_every: float = 120.0  # seconds
 
+    reference: str = "naive"  # or "shallow", our variant: see `train_reference`
+    reference_layer: int | None = (
+        None  # which a shallow one reads; by default a third of the way up
+    )
     envs: tuple[int, ...] = (5, 2)  # n in the fine round, and in each coarse one
     # λ in each round; the last one repeats. The paper has 100 throughout, but does not define
     # Var(W). With our Var(W), 100 would hold the coarse heads so tightly that they learn nothing.
@@ -577,6 +628,7 @@ class BasicRun:
         stage = {"name": kind, "id": name, "seconds": state["seconds"], "accuracy": accuracy}
         if membership is not None:
             stage["env_sizes"] = membership.sum(dim=0).round().long().tolist()
+            stage["head_variance"] = head_variance(model.heads.all()).item()
         if state["looks"]:
             stage["looks"] = state["looks"]
         self.stages.append(stage)
@@ -633,6 +685,7 @@ def _read(path: Path) -> Any:
 # takes its first branch. You need the second only to repeat what the authors ran.
 
 _VARIANTS = {
+    "reference": ("naive", "shallow"),
     "select": ("last", "dev", "worst-group", "ood"),
     "loss": ("paper", "released"),
     "membership": ("argmax", "drawn"),

@@ -14,11 +14,11 @@ from ..run.folder import digest, read_json, write_json
 from ..run.options import FILE_OPTIONS, Options
 from ..run.own_code import code_digest
 from ..run.results import Logits, summarise
-from ..train import find_environments, naive
+from ..train import find_environments, naive, train_reference
 
 # Runs that agree in these options have the same rows and tokens.
 _DATA = [*FILE_OPTIONS, *"task train dev ood plant toy_rates max_train max_eval seed".split()]
-_DATA += "model repair model_labels max_length".split()
+_DATA += "short_rows model repair model_labels max_length".split()
 # Runs that agree in these too have the same naive model. A repair's is not trained at all.
 _TRAINING = "epochs steps lr batch_size dropout select frozen_layers".split()
 
@@ -80,8 +80,8 @@ class Runner:
     def environments(self, options: Options) -> Run:
         """A run that has found its environments, and gone no further."""
         run = self.start_naive(options)
-        naive(run, predict_train=True)
-        run.folder = None
+        train_reference(run)
+        run.folder = None  # the partitions are not the naive model's to share
         for n in dict.fromkeys(options.envs):
             find_environments(run, n)
         return run

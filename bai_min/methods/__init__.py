@@ -81,11 +81,19 @@ def unused(options: Options, own_rows: bool = False) -> dict[str, str]:
 
     search = "stratify_steps tries membership"
     coarse = "coarse_steps coarse_lr"
-    of_bai = f"penalty stratifier partitions loss head_init {search} {coarse}"
+    of_bai = (
+        f"reference reference_layer penalty stratifier partitions loss head_init {search} {coarse}"
+    )
     need(of_bai, method == "bai", flag("method", "bai"))
     need("envs", method in ("bai", "naive-heads"), flag("method", "bai"))
     need(coarse, len(options.envs) > 1, f"a coarse round, as in {flag('envs', 5, 2)}")
-    need(f"stratifier {search}", not options.partitions, f"no {flag('partitions')}")
+    is_shallow = options.reference == "shallow" and options.model != "toy"
+    need("reference_layer", is_shallow, flag("reference", "shallow") + ", and a model with layers")
+    need(
+        f"reference reference_layer stratifier {search}",
+        not options.partitions,
+        f"no {flag('partitions')}",
+    )
     may_search = options.stratifier in ("auto", "by-class") or "." in options.stratifier
     need("stratify_steps tries", may_search, flag("stratifier", "auto"))
     need("membership", options.stratifier == "auto", flag("stratifier", "auto"))

@@ -136,18 +136,7 @@ def logistic_regression(
     features: Tensor, labels: Tensor, classes: int, balance: Tensor | None = None
 ) -> Tensor:
     """The fitted logits (D, K). `balance` (K,) weighs the rows of each class."""
-    features = F.pad(features, (0, 1), value=1.0)  # a column of ones, for the intercept
-    weight = torch.zeros(features.shape[1], classes, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight], max_iter=200, line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        loss = F.cross_entropy(features @ weight, labels, balance) + 1e-5 * weight.square().sum()
-        loss.backward()
-        return loss
-
-    optimizer.step(closure)
-    return features @ weight.detach()
+    return stratify.fit_linear(features, labels, classes, balance, decay=1e-5)(features)
 
 
 def _annealed(run: Run, bias: Tensor, batch: Batch, rows: Tensor) -> Tensor:

@@ -54,6 +54,7 @@ class Pretrained:
         self.config = self._load("AutoConfig", self.folder)
         self.text_config = self.config.get_text_config()
         self.width: int = self.text_config.hidden_size
+        self.layers: int = self.text_config.num_hidden_layers
 
     def _download(self) -> Path:
         note(f"Looking for {self.name} on the Hugging Face Hub.")
@@ -178,6 +179,7 @@ class Toy:
     """The same for the toy's encoder: a random one if the name is "toy", or else a trained one."""
 
     width = ToyEncoder.width
+    layers = 2
     positions = NO_LIMIT
     reads = 128
     tokenizer = ToyTokenizer()

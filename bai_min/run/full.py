@@ -41,6 +41,10 @@ class Run(BasicRun):
                 f"Give {flag('max_length', self.files.positions)} or less."
             )
 
+        deepest = max(options.reference_layer or 0, options.frozen_layers or 0)
+        if deepest > self.files.layers:
+            raise InputError(f"{options.model} has no layer {deepest}. Give a lower number.")
+
         known = {"classes": given.classes} if given else None
         all_rows, self.reading = read_rows(options, data, known)
         if "train" not in all_rows:

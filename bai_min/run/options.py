@@ -45,6 +45,7 @@ class Options(Paper):
     ood: tuple[str, ...] = _option((), "more files to score on, which are out of distribution: rows on which a shortcut would fail")
     data_dir: str | None = _option(None, "the folder that holds the tasks' data (default: the environment variable BAI_DATA, or your cache)")
     max_train: int | None = _option(None, "use a random sample of this many training rows", within=_AT_LEAST_ONE)
+    short_rows: int | None = _option(None, "use only the training rows of at most this many words, which are quicker", within=_AT_LEAST_ONE)
     max_eval: int | None = _option(None, "score on a random sample of this many rows of each split", within=_AT_LEAST_ONE)
     max_length: int = _option(Paper.max_length, "cut each row to this many tokens; a trained classifier keeps its own limit", within=(8, math.inf))
     plant: tuple[float, ...] = _option((), "add an artificial shortcut: a word that gives the label away in this share of the rows, such as 0.9", within=(0, 1))
@@ -75,6 +76,8 @@ class Options(Paper):
     shortcut: tuple[str, ...] = _option(("auto",), "for adjust, what the model must not rely on: word:W, words:A,B,C (terms that should be interchangeable), overlap, length, group and others that docs/adjust.md lists")
     strength: float = _option(1.0, "for adjust, how much of the shortcut to remove: 0 is none and 1 is all", within=(0, 4))
 
+    reference: str = _option("naive", "the model by whose errors BAI finds its environments: the naive one, as in the paper, or a shallow one, which is a linear classifier on an early layer", "naive", "shallow")
+    reference_layer: int | None = _option(None, "the layer that a shallow reference reads (default: a third of the way up)", within=_AT_LEAST_ONE)
     envs: tuple[int, ...] = _option(Paper.envs, "the number of BAI's environments in each round: the first trains the whole model, and the later, coarse ones only new heads", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = _option(Paper.penalty, "how strongly the heads are made to agree in each round (the paper's lambda); the last value repeats", within=_NOT_NEGATIVE)
     coarse_steps: int | None = _option(Paper.coarse_steps, "steps in a coarse round; if you give --epochs or --steps, it follows them", within=_AT_LEAST_ONE)

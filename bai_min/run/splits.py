@@ -122,6 +122,11 @@ def prepare(splits: Splits, classes: Sequence[str], options: Options) -> Splits:
         splits = {"train": train, "dev": dev} | splits
 
     for name, pairs in splits.items():
+        if name == "train" and options.short_rows:
+            lengths = [len(f"{text_a} {text_b}".split()) for text_a, text_b, _ in pairs.rows()]
+            pairs = pairs.take(
+                [i for i, words in enumerate(lengths) if words <= options.short_rows]
+            )
         most_rows = options.max_train if name == "train" else options.max_eval
         splits[name] = with_groups(sample(pairs, most_rows, options.seed), options.group)
     if options.group and "train" in splits and not any("group" in p.extra for p in splits.values()):
