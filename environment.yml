@@ -5,7 +5,7 @@ channels:
 dependencies:
   - python>=3.11
   - pytorch>=2.6
-  - transformers>=5.0
+  - transformers>=5.3
   - matplotlib-base>=3.8
   - pandas>=2.2
   - charset-normalizer>=3.4
