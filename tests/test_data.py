@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from bai_min import Pairs, data
 from bai_min.run import splits
-from bai_min.shortcuts import planting, toy
+from bai_min.shortcuts import toy
 from bai_min.shortcuts.overlap import overlaps
 
 
@@ -28,10 +28,10 @@ def test_the_toy_is_what_it_says():
 
 def test_two_planted_words_are_right_at_their_rates_and_independent(labelled):
     classes = ("x", "y", "z")
-    planted = planting.plant(labelled(*classes * 2000), classes, (0.9, 0.6), seed=0)
+    planted = toy.plant(labelled(*classes * 2000), classes, (0.9, 0.6), seed=0)
     right = torch.tensor(
         [
-            [planting.planted_word(j, classes.index(label), 3) in text.split() for j in (0, 1)]
+            [toy.planted_word(j, classes.index(label), 3) in text.split() for j in (0, 1)]
             for _, text, label in planted.rows()
         ]
     ).float()

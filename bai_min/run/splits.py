@@ -11,7 +11,7 @@ from typing import Any
 from ..data import InputError, Pairs
 from ..output.messages import flag, note
 from ..shortcuts import toy
-from ..shortcuts.planting import plant
+from ..shortcuts.toy import plant
 from ..verdict.measures import copy_keys
 from .options import Options
 

@@ -7,23 +7,22 @@
 That is do(X), done to text. The audit applies it to measure a model, which is a `run_trial`.
 `adjust` applies it to train one, and then checks its work with the same trial.
 
-A row's "texts" are a list of one string or, for a pair, of two. Shapes: R rows, K classes.
+A row's "texts" are a list of one string or, for a pair, of two.
 """
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+import torch
 
 from ..data import Pairs
 from . import named
-from .edits import delete_phrase, insert_phrase
 from .order import Order
 from .overlap import has_phrase, words
-from .rates import rate_of
-from .terms import Terms, terms_of
+from .terms import Terms, delete_phrase, insert_phrase, terms_of
 
 _EXAMPLES = 5
 
@@ -83,68 +82,86 @@ def intervention_named(
 @dataclass
 class Trial:
     rate: dict[str, Any]  # the share of rows on which the model fails, so lower is better
-    examples: list[dict[str, Any]]  # see `worst_examples`
+    examples: list[dict[str, Any]]  # the few changes that it does worst on
 
 
 def run_trial(intervention: Intervention, pairs: Pairs, model: Any, seed: int, rows: int) -> Trial:
-    """Apply an intervention to at most `rows` of the pairs, and count a Classifier's failures.
+    """Apply an intervention to at most `rows` of the pairs, and count a Classifier's failures."""
+    rng = random.Random(seed)
+    usable = {tuple(texts_of(pairs, i)): i for i in intervention.usable(pairs)}  # copies count once
+    chosen = rng.sample(list(usable.values()), min(rows, len(usable)))
+    versions = [intervention.versions(texts_of(pairs, i), rng) for i in chosen]
+    labels = [pairs.labels[i] for i in chosen]
+    before = pairs_of([of_row[0] for of_row in versions], labels)
+    after = pairs_of([of_row[1] for of_row in versions], labels)
+    return count_failures(model, before, after, intervention.label)
 
-    Where the label should stay, the model fails if its answer changes. Where the label should go,
-    it fails unless it gives that label before the change and another one after it.
+
+def count_failures(model: Any, before: Pairs, after: Pairs, lost_label: str | None = None) -> Trial:
+    """Where the label should stay, the model fails if its answer changes.
+
+    Where a label should be lost, it fails unless it gives that before the change, and not after.
     """
-    before, after = _changed_rows(intervention, pairs, rows, random.Random(seed))
-    if len(before) > 0:  # a change beyond the place where the model stops reading is no evidence
-        is_seen = model.sees_change(before, after)
-        seen = [i for i in range(len(before)) if is_seen[i]]
-        before, after = before.take(seen), after.take(seen)
+    if len(before) > 0:
+        # A change is no evidence if the model stops reading before it, or has nothing left to read.
+        is_evidence = torch.tensor(model.sees_change(before, after))
+        is_evidence &= model.tokens(after).lengths > 0
+        rows = is_evidence.nonzero()[:, 0].tolist()
+        before, after = before.take(rows), after.take(rows)
     if len(before) == 0:
         return Trial(rate_of([]), [])
 
     p_before = model.logits(before).softmax(dim=1)
     p_after = model.logits(after).softmax(dim=1)
-    answer_before = p_before.argmax(dim=1)
-    answer_after = p_after.argmax(dim=1)
-    if intervention.label is None:
-        failed = answer_before != answer_after
-        badness = None
-    else:
-        k = model.classes.index(intervention.label)
-        failed = (answer_before != k) | (answer_after == k)
-        badness = p_before[:, k].minimum(p_after[:, k])  # sure of the label, before and after
-    return Trial(
-        rate_of(failed.tolist()), worst_examples(before, after, p_before, p_after, badness)
-    )
-
-
-def _changed_rows(
-    intervention: Intervention, pairs: Pairs, most: int, rng: random.Random
-) -> tuple[Pairs, Pairs]:
-    """Some of the usable rows, before and after the change. Copies of a row count once."""
-    usable = {tuple(texts_of(pairs, i)): i for i in intervention.usable(pairs)}
-    chosen = rng.sample(list(usable.values()), min(most, len(usable)))
-    versions = [intervention.versions(texts_of(pairs, i), rng) for i in chosen]
-    labels = [pairs.labels[i] for i in chosen]
-    before = pairs_of([of_row[0] for of_row in versions], labels)
-    after = pairs_of([of_row[1] for of_row in versions], labels)
-    return before, after
-
-
-def worst_examples(
-    before: Pairs, after: Pairs, p_before: Tensor, p_after: Tensor, badness: Tensor | None = None
-) -> list[dict[str, Any]]:
-    """The few rows that are worst by `badness` (R,): by default, whose probabilities moved most."""
-    if badness is None:
+    if lost_label is None:
+        failed = p_before.argmax(dim=1) != p_after.argmax(dim=1)
         badness = (p_before - p_after).abs().sum(dim=1)
-    worst = badness.argsort(descending=True, stable=True)[:_EXAMPLES]
-    return [
+    else:
+        k = model.classes.index(lost_label)
+        failed = (p_before.argmax(dim=1) != k) | (p_after.argmax(dim=1) == k)
+        badness = p_before[:, k].minimum(p_after[:, k])  # sure of the label, before and after
+    examples = [
         {
             "before": [before.text_a[i], before.text_b[i] if before.text_b else None],
             "after": [after.text_a[i], after.text_b[i] if after.text_b else None],
             "p_before": p_before[i].tolist(),
             "p_after": p_after[i].tolist(),
         }
-        for i in worst.tolist()
+        for i in badness.argsort(descending=True, stable=True)[:_EXAMPLES].tolist()
     ]
+    return Trial(rate_of(failed.tolist()), examples)
+
+
+def rate_of(outcomes: Sequence[bool]) -> dict[str, Any]:
+    """{"rows", "rate", "low", "high"}: how often the outcome is true. With no rows, None.
+
+    The interval is Clopper and Pearson's. It is exact, so it holds near 0 and 1 too.
+    """
+    rows = len(outcomes)
+    hits = sum(outcomes)
+    return {
+        "rows": rows,
+        "rate": hits / rows if rows else None,
+        "low": _lowest_rate(hits, rows),
+        "high": 1 - _lowest_rate(rows - hits, rows),
+    }
+
+
+def _lowest_rate(hits: int, rows: int) -> float:
+    """The true rate at which this many hits, or more, have a chance of only 2.5%."""
+    if hits == 0:
+        return 0.0
+    counts = torch.arange(hits, rows + 1, dtype=torch.float64)
+    log_choose = math.lgamma(rows + 1) - (counts + 1).lgamma() - (rows - counts + 1).lgamma()
+    low, high = 0.0, 1.0
+    for _ in range(40):  # bisection
+        rate = (low + high) / 2
+        log_chances = log_choose + counts * math.log(rate) + (rows - counts) * math.log1p(-rate)
+        if log_chances.exp().sum() < 0.025:
+            low = rate
+        else:
+            high = rate
+    return low
 
 
 def texts_of(pairs: Pairs, row: int) -> list[str]:

@@ -9,26 +9,30 @@ A stratum is the rows that share one value of a shortcut, such as an overlap of 
 `words:A,B,C` and `order` are names too. The rows say little of those, so we change the text to
 learn about them: see interventions.py.
 
-Shapes: D rows, K classes.
+Shapes: D rows, K classes, V items (an item is a word or two adjacent words).
 """
 
 import random
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import InputError, Pairs
-from .bag_of_words import FOLDS, bag_of_words
-from .edits import delete_phrase, insert_phrase, space_of
+from ..output.messages import flag
 from .overlap import cut_at_words, has_phrase, overlaps, words
-from .terms import terms_of
+from .terms import delete_phrase, insert_phrase, space_of, terms_of
 
 OF_PAIRS = ("overlap", "length", "text-a", "text-b")  # none of these should decide a pair's label
 STRATA = ("overlap", "length", "group")
-ENOUGH = 0.01  # the share of the label's entropy that a shortcut must explain, to be worth a name
+_ENOUGH = 0.01  # the share of the label's entropy that a shortcut must explain, to be worth a name
+_FOLDS = 5
+_FEWEST_ROWS = 3  # that an item must be in, to get a weight
+_DECAY = 10  # of those weights
 _COLUMN_OF = {"word": "text_a", "word-a": "text_a", "word-b": "text_b"}
 
 
@@ -57,46 +61,28 @@ def check_shortcut(name: str, pairs: Pairs) -> None:
 
 def check_name(name: str, pairs: Pairs) -> None:
     """Refuse a name of the wrong form. A word that no row has is let through."""
-    if name == "group":
-        if "group" not in pairs.extra:
-            raise InputError(f"--shortcut group needs --group COLUMN, a column of {pairs.source}.")
+    typed = flag("shortcut", name)
+    if name == "group" and "group" not in pairs.extra:
+        raise InputError(f"{typed} needs {flag('group', 'COLUMN')}, a column of {pairs.source}.")
+
+    rows, forms = "single texts", ["length", "group", "word:W", "words:A,B,C"]
+    if pairs.text_b:
+        rows, forms = "pairs", [*OF_PAIRS, "group", "order", "word-a:W", "word-b:W", "words:A,B,C"]
+    kind, colon, given = name.partition(":")
+    if (kind, colon) not in [form.partition(":")[:2] for form in forms]:
+        raise InputError(f"{typed} means nothing for {rows}. Expected {', '.join(forms)}.")
+    if kind not in _COLUMN_OF:
         return
 
-    if pairs.text_b:
-        rows = "pairs"
-        forms = [*OF_PAIRS, "order", "word-a:W", "word-b:W", "words:A,B,C"]
-    else:
-        rows = "single texts"
-        forms = ["length", "word:W", "words:A,B,C"]
-    if _prefix(name) not in [_prefix(form) for form in forms]:
-        raise InputError(
-            f"--shortcut cannot be {name!r} for {rows}. Expected {', '.join(forms)}, group or auto."
-        )
-    if word_of(name):
-        _check_word(name)
-
-
-def _prefix(name: str) -> str:
-    """A name without its argument: "word:" for "word:bird", and "overlap" for "overlap"."""
-    kind, colon, _ = name.partition(":")
-    return kind + colon
-
-
-def _check_word(name: str) -> None:
-    """Refuse a word that would be taken for another, as "C++" would for "c"."""
-    kind, _, given = name.partition(":")
     gaps = cut_at_words(given.strip())[::2]  # around the words: "", "'" and "!" in "don't!"
     if len(gaps) == 1:
-        raise InputError(f"--shortcut {name} names no word. Give letters, digits or an emoji.")
-    first_gap, *inner_gaps, last_gap = gaps
-    has_sign_at_an_end = bool(first_gap or last_gap)
-    # "don't" and "well-made" are let through: they mean two adjacent words, and match as expected.
-    has_sign_inside = any(gap.strip(" '’-.") for gap in inner_gaps)
-    if has_sign_at_an_end or has_sign_inside:
+        raise InputError(f"{typed} names no word. Give letters, digits or an emoji.")
+    # "C++" would be taken for "c". But "don't" means two adjacent words, and matches as expected.
+    if gaps[0] or gaps[-1] or any(gap.strip(" '’-.") for gap in gaps):
         word = " ".join(words(given))
         raise InputError(
-            f"--shortcut {name} would mean {word!r}, because a word has no punctuation. If you "
-            f"want that, give '{kind}:{word}'. The terms of words:A,B,C may have any characters."
+            f"{typed} would mean {word!r}, because a word has no punctuation. If you want that, "
+            f"give {flag('shortcut', f'{kind}:{word}')}. The terms of words:A,B,C may have any."
         )
 
 
@@ -133,10 +119,10 @@ def _lengths(pairs: Pairs) -> Tensor:
 def propensity(names: Sequence[str], pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
     """log P(Y | s), (D, K), where s is all of these shortcuts together.
 
-    Each shortcut casts a `vote`. Two shortcuts may say the same thing, and must not count twice,
+    Each shortcut casts a vote. Two shortcuts may say the same thing, and must not count twice,
     so a logistic regression learns one weight for each shortcut and one bias for each class.
     """
-    votes = torch.stack([vote(name, pairs, labels, classes) for name in names], dim=2)
+    votes = torch.stack([_vote(name, pairs, labels, classes) for name in names], dim=2)
     weight = (torch.ones(len(names)) / len(names)).requires_grad_()
     bias = torch.zeros(classes, requires_grad=True)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=50, line_search_fn="strong_wolfe")
@@ -155,7 +141,7 @@ def propensity(names: Sequence[str], pairs: Pairs, labels: Tensor, classes: int)
     return logits().detach().log_softmax(dim=1)
 
 
-def vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
+def _vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
     """log P(Y | s) − log P(Y), (D, K), for one shortcut.
 
     For text-a and text-b the scale is arbitrary, and `propensity` learns it.
@@ -170,19 +156,14 @@ def vote(name: str, pairs: Pairs, labels: Tensor, classes: int) -> Tensor:
     if name == "text-b":
         return bag_of_words(pairs.text_b or [], one_hot, prior)
 
-    counts = _counts_in_other_folds(strata(name, pairs), one_hot)
+    stratum = strata(name, pairs)
+    fold = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)) % _FOLDS
+    by_fold = torch.zeros(int(stratum.max()) + 1, _FOLDS, classes)
+    by_fold.index_put_((stratum, fold), one_hot, accumulate=True)
+    counts = by_fold.sum(dim=1)[stratum] - by_fold[stratum, fold]  # (D, K): in the other folds
     counts = counts + classes * prior  # a few imagined rows, so that a small stratum says little
     given_stratum = counts / counts.sum(dim=1, keepdim=True)  # P(Y | s)
     return (given_stratum / prior).log()
-
-
-def _counts_in_other_folds(stratum: Tensor, one_hot: Tensor) -> Tensor:
-    """(D, K): how often each label occurs in a row's stratum, outside the row's own fold."""
-    num_rows, num_classes = one_hot.shape
-    fold = torch.randperm(num_rows, generator=torch.Generator().manual_seed(0)) % FOLDS
-    counts = torch.zeros(int(stratum.max()) + 1, FOLDS, num_classes)
-    counts.index_put_((stratum, fold), one_hot, accumulate=True)
-    return counts.sum(dim=1)[stratum] - counts[stratum, fold]
 
 
 def explained(log_p: Tensor, labels: Tensor) -> tuple[float, float]:
@@ -197,7 +178,70 @@ def explained(log_p: Tensor, labels: Tensor) -> tuple[float, float]:
 def is_found(log_p: Tensor, labels: Tensor) -> bool:
     """Whether a shortcut's `propensity` is both sure and large enough to be named."""
     share, z = explained(log_p, labels)
-    return share >= ENOUGH and z >= 3
+    return share >= _ENOUGH and z >= 3
+
+
+# What the words of one text say about the label
+
+
+def bag_of_words(texts: Sequence[str], one_hot: Tensor, prior: Tensor) -> Tensor:
+    """(D, K): what each text adds to the log of the prior (K,), by a logistic regression.
+
+    Each row must be judged by a model that never saw it. So the rows are dealt into five folds, and
+    five models are fitted side by side, each to all folds but its own.
+
+    `one_hot` (D, K) holds the labels. A row of zeros there gets a vote, but is not learnt from.
+    """
+    rows, items = _items_in_rows(texts)
+    if len(items) == 0:
+        return torch.zeros_like(one_hot)
+    num_items = int(items.max()) + 1
+    # X @ W adds up the weights of each row's items, which is what `embedding_bag` does.
+    row_starts = torch.searchsorted(rows, torch.arange(len(texts)))
+    by_item = items.argsort(stable=True)  # the same for X.T
+    item_starts = torch.searchsorted(items[by_item], torch.arange(num_items))
+    rows_by_item = rows[by_item]
+
+    # By the text's hash, so that a repeated text, such as a premise, stays within one fold.
+    fold = torch.tensor([zlib.crc32(text.encode(errors="replace")) % _FOLDS for text in texts])
+    is_seen = fold[:, None, None] != torch.arange(_FOLDS)[:, None]  # (D, folds, 1): by each model
+    is_seen &= one_hot.any(dim=1)[:, None, None]
+    weight = torch.zeros(num_items, _FOLDS * len(prior))
+    y = one_hot[:, None]
+
+    def votes() -> Tensor:
+        return F.embedding_bag(items, weight, row_starts, mode="sum").view(len(texts), _FOLDS, -1)
+
+    def closure() -> Tensor:
+        log_p = (votes() + prior.log()).log_softmax(dim=2)  # (D, folds, K)
+        # The gradient is X.T @ (p − y) + decay · W. Autograd would sort all of X at every step.
+        error = ((log_p.exp() - y) * is_seen).flatten(1)
+        gradient = F.embedding_bag(rows_by_item, error, item_starts, mode="sum")
+        weight.grad = gradient + _DECAY * weight
+        return -(log_p * y * is_seen).sum() + _DECAY / 2 * weight.square().sum()
+
+    optimizer = torch.optim.LBFGS(
+        [weight], max_iter=50, history_size=8, line_search_fn="strong_wolfe"
+    )
+    optimizer.step(closure)
+    return votes()[torch.arange(len(texts)), fold]  # from the model that did not see the row
+
+
+def _items_in_rows(texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """The places (row, item) of the ones in X (D, V), the matrix of which row has which item."""
+    ids: dict[object, int] = {}
+    row_of_entry = []
+    item_of_entry = []
+    for row, text in enumerate(texts):
+        text_words = words(text)
+        for item in dict.fromkeys([*text_words, *pairwise(text_words)]):
+            row_of_entry.append(row)
+            item_of_entry.append(ids.setdefault(item, len(ids)))
+    rows = torch.tensor(row_of_entry, dtype=torch.long)
+    items = torch.tensor(item_of_entry, dtype=torch.long)
+    is_frequent = items.bincount()[items] >= _FEWEST_ROWS
+    _, numbered_anew = items[is_frequent].unique(return_inverse=True)
+    return rows[is_frequent], numbered_anew
 
 
 # Setting a word

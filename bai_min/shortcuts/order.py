@@ -111,7 +111,7 @@ def _label_of_same_meaning(pairs: Pairs, classes: Sequence[str]) -> str:
             z_scores[name] = float((inside.mean() - outside.mean()) / (variance.sqrt() + 1e-6))
     if max(z_scores.values(), default=0) < 2:
         raise InputError(
-            "--shortcut order must know which label a pair has when its texts say the same, but "
+            "The shortcut order must know which label a pair has when its texts say the same, but "
             f"in {pairs.source} high overlap points to none. Name that label "
             f"{' or '.join(_SAME_MEANING[:3])}."
         )

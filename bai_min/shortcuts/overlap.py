@@ -65,10 +65,7 @@ def overlap(text_a: str, text_b: str) -> float:
 def overlaps(pairs: Pairs) -> Tensor:
     """(D,): every pair's `overlap`."""
     if pairs.text_b is None:
-        raise InputError(
-            f"{pairs.source}: single texts have no lexical overlap. "
-            "Use --bias unknown and a --stratifier other than overlap."
-        )
+        raise InputError(f"{pairs.source}: single texts have no lexical overlap. Give pairs.")
     return torch.tensor([overlap(a, b) for a, b, _ in pairs.rows()])
 
 

@@ -33,19 +33,13 @@ def _label_shares(ax: Any, pairs: Pairs, bins: Tensor, names: Sequence[str]) -> 
         below = shares[:k].sum(dim=0)
         ax.bar(range(_BINS), shares[k], bottom=below, color=color, label=plain(name))
     for x, size in enumerate(bin_sizes.tolist()):
-        ax.text(x, 101, _short_count(size), ha="center", va="bottom", fontsize=7)
+        count = (
+            f"{round(size / 1000, 1 if size < 9950 else None)}k"
+            if size >= 1000
+            else str(size or "")
+        )
+        ax.text(x, 101, count, ha="center", va="bottom", fontsize=7)
     ax.set(ylim=(0, 112), yticks=[0, 50, 100])
-
-
-def _short_count(rows: int) -> str:
-    """As in 950, 1.2k and 12k. An empty bin gets no number."""
-    if rows == 0:
-        return ""
-    if rows < 1000:
-        return str(rows)
-    if rows < 9950:
-        return f"{rows / 1000:.1f}k"
-    return f"{rows / 1000:.0f}k"
 
 
 def _binned(pairs: Pairs) -> tuple[Tensor, list[str], str]:

@@ -1,4 +1,4 @@
-"""A generated task whose shortcuts are known, and a small encoder that needs no download.
+"""Shortcuts whose truth we know: a generated task with its small encoder, and planted words.
 
     the doctor proved that the lawyer helped the artist  /  the lawyer helped the artist
 
@@ -11,12 +11,13 @@ synonyms. The optional second one is an opening word. Both are useless in `ood`.
 import random
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
-from ..data import Pairs
+from ..data import Pairs, label_ids
 from .overlap import words
 
 CLASSES = ("entailment", "non-entailment")
@@ -34,6 +35,8 @@ _PEOPLE = {
     "school": "teacher/tutor student/pupil professor/lecturer child/kid",
     "trade": "buyer/customer seller/vendor boss/manager worker/employee",
 }
+# Common enough to be one token for BERT, and rare enough in the tasks to mean nothing there.
+_PLANTED_WORDS = "violin tiger marble cactus comet walnut anchor velvet dolphin lantern".split()
 
 
 def make_toy(rates: Sequence[float] = (0.95,), seed: int = 0) -> dict[str, Pairs]:
@@ -45,32 +48,29 @@ def make_toy(rates: Sequence[float] = (0.95,), seed: int = 0) -> dict[str, Pairs
 
 @lru_cache(maxsize=8)  # writing the texts takes longer than a short run on them
 def _make_splits(rates: tuple[float, ...], seed: int) -> dict[str, Pairs]:
+    """Draw each row's label, then what its cue and its shortcuts point to, then its words."""
     # The wording has a generator of its own, and `ood` is made first. So other rates change
     # neither `ood` nor any row's label and cue.
-    writer = _Writer(seed)
     rng = random.Random(seed)
-    by_chance = [0.5] * len(rates)
-    ood = _make_split(_ROWS["ood"], by_chance, rng, writer)
-    dev = _make_split(_ROWS["dev"], rates, rng, writer)
-    train = _make_split(_ROWS["train"], rates, rng, writer)
-    return {"train": train, "dev": dev, "ood": ood}
-
-
-def _make_split(size: int, rates: Sequence[float], rng: random.Random, writer: "_Writer") -> Pairs:
-    """Draw each row's label, then what its cue and its shortcuts point to, then its words."""
-    premises, hypotheses, labels, genres, shortcuts = [], [], [], [], []
-    for _ in range(size):
-        label = rng.randrange(2)
-        genre = rng.choice(list(_PEOPLE))
-        cue = _noisy_copy(label, CEILING, rng)
-        points_to = [_noisy_copy(label, rate, rng) for rate in rates]
-        premise, hypothesis = writer.new_pair(genre, cue, points_to)
-        premises.append(premise)
-        hypotheses.append(hypothesis)
-        labels.append(CLASSES[label])
-        genres.append(genre)
-        shortcuts.append("|".join(CLASSES[k] for k in points_to))
-    return Pairs(premises, hypotheses, labels, {"genre": genres, "shortcut": shortcuts}, "the toy")
+    wording_rng = random.Random(str(seed))
+    seen = set()  # no pair occurs twice, within a split or across them
+    splits = {}
+    for name, own_rates in [("ood", [0.5] * len(rates)), ("dev", rates), ("train", rates)]:
+        rows = []
+        for _ in range(_ROWS[name]):
+            label = rng.randrange(2)
+            genre = rng.choice(list(_PEOPLE))
+            cue = _noisy_copy(label, CEILING, rng)
+            points_to = [_noisy_copy(label, rate, rng) for rate in own_rates]
+            texts = _write_pair(genre, cue, points_to, wording_rng)
+            while texts in seen:
+                texts = _write_pair(genre, cue, points_to, wording_rng)
+            seen.add(texts)
+            rows.append((*texts, CLASSES[label], genre, "|".join(CLASSES[k] for k in points_to)))
+        premises, hypotheses, labels, genres, shortcuts = map(list, zip(*rows, strict=True))
+        extra = {"genre": genres, "shortcut": shortcuts}
+        splits[name] = Pairs(premises, hypotheses, labels, extra, "the toy")
+    return {name: splits[name] for name in _ROWS}
 
 
 def _noisy_copy(label: int, rate: float, rng: random.Random) -> int:
@@ -78,35 +78,54 @@ def _noisy_copy(label: int, rate: float, rng: random.Random) -> int:
     return label if rng.random() < rate else 1 - label
 
 
-class _Writer:
-    """Writes the texts. No pair occurs twice, within a split or across them."""
+def _write_pair(genre: str, cue: int, points_to: list[int], rng: random.Random) -> tuple[str, str]:
+    """A premise and a hypothesis whose verb and shortcuts point to these classes."""
+    speaker, one, other = rng.sample(_PEOPLE[genre].split(), 3)
+    action = rng.choice(_ACTIONS.split())
+    # Either synonym may be the premise's, so no word gives the overlap away.
+    event = [rng.sample(synonyms.split("/"), 2) for synonyms in (one, action, other)]
+    clause = "the {} {} the {}".format(*(first for first, _ in event))
+    reworded = "the {} {} the {}".format(*(second for _, second in event))
 
-    def __init__(self, seed: int) -> None:
-        self.rng = random.Random(str(seed))
-        self.seen: set[tuple[str, str]] = set()
+    verb = rng.choice(_VERBS[cue])
+    premise = f"the {speaker.split('/')[0]} {verb} that {clause}"
+    hypothesis = clause if CLASSES[points_to[0]] == "entailment" else reworded
+    if len(points_to) > 1:
+        hypothesis = f"{_OPENERS[points_to[1]]} {hypothesis}"
+    return premise, hypothesis
 
-    def new_pair(self, genre: str, cue: int, points_to: list[int]) -> tuple[str, str]:
-        """A premise and a hypothesis whose verb and shortcuts point to these classes."""
-        while True:
-            pair = self._any_pair(genre, cue, points_to)
-            if pair not in self.seen:
-                self.seen.add(pair)
-                return pair
 
-    def _any_pair(self, genre: str, cue: int, points_to: list[int]) -> tuple[str, str]:
-        speaker, one, other = self.rng.sample(_PEOPLE[genre].split(), 3)
-        action = self.rng.choice(_ACTIONS.split())
-        # Either synonym may be the premise's, so no word gives the overlap away.
-        event = [self.rng.sample(synonyms.split("/"), 2) for synonyms in (one, action, other)]
-        clause = "the {} {} the {}".format(*(first for first, _ in event))
-        reworded = "the {} {} the {}".format(*(second for _, second in event))
+def planted_word(shortcut: int, label: int, classes: int) -> str:
+    """The word of this shortcut for this label. After the last word come violin1, tiger1, ..."""
+    lap, index = divmod(shortcut * classes + label, len(_PLANTED_WORDS))
+    word = _PLANTED_WORDS[index]
+    return word if lap == 0 else f"{word}{lap}"
 
-        verb = self.rng.choice(_VERBS[cue])
-        premise = f"the {speaker.split('/')[0]} {verb} that {clause}"
-        hypothesis = clause if CLASSES[points_to[0]] == "entailment" else reworded
-        if len(points_to) > 1:
-            hypothesis = f"{_OPENERS[points_to[1]]} {hypothesis}"
-        return premise, hypothesis
+
+def plant(pairs: Pairs, classes: Sequence[str], rates: Sequence[float], seed: int | str) -> Pairs:
+    """For each rate, put a word before each row's last text. It names the true class that often.
+
+    With two classes and a rate of 0.9, "violin" opens 90% of the first class's rows and 10% of the
+    second's. "tiger" opens all the others. A second rate plants a second shortcut, in other words.
+    The column extra["shortcut"] records the class that each word names, with "|" between them.
+    """
+    num_classes = len(classes)
+    labels = label_ids(pairs, classes).tolist()
+    texts = list(pairs.text_b or pairs.text_a)
+    record = list(pairs.extra.get("shortcut", [""] * len(pairs)))
+    for shortcut, rate in enumerate(rates):
+        rng = random.Random(f"{seed} {shortcut}")
+        for i, label in enumerate(labels):
+            is_right = rng.random() < rate
+            # This is drawn for every row, so that the rate does not change later rows' draws.
+            wrong_label = (label + rng.randrange(1, num_classes)) % num_classes
+            points_to = label if is_right else wrong_label
+            texts[i] = f"{planted_word(shortcut, points_to, num_classes)} {texts[i]}"
+            record[i] = f"{record[i]}|{classes[points_to]}".removeprefix("|")
+    extra = pairs.extra | {"shortcut": record}
+    if pairs.text_b:
+        return replace(pairs, text_b=texts, extra=extra)
+    return replace(pairs, text_a=texts, extra=extra)
 
 
 def true_environments(pairs: Pairs) -> Tensor:

@@ -16,7 +16,7 @@ Each count may be a number, or an array with an entry for each of many tables.
 
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +25,7 @@ import numpy as np
 from ..data import Pairs
 from .overlap import words
 
-ALPHA = 0.05  # the chance that any word at all is named, when none goes with a label
+_ALPHA = 0.05  # the chance that any word at all is named, when none goes with a label
 _FEWEST_ROWS = 5  # a word in fewer rows is not tested
 _NO_WORD = 0  # the id that stands between two rows, and in the place of each rare word
 
@@ -66,12 +66,12 @@ def z_score(hits: Any, rows: Any, of_label: Any, total: Any) -> Any:
 
 
 def least_z(tests: int) -> float:
-    """The z that chance reaches in any of this many tests with a probability of at most ALPHA.
+    """The z that chance reaches in any of this many tests with a probability of at most 5%.
 
     One test reaches z with a probability of at most exp(−z² / 2), by Chernoff's bound. We set that
-    to ALPHA / tests, which is Bonferroni's rule, and solve for z.
+    to 5% / tests, which is Bonferroni's rule, and solve for z.
     """
-    return math.sqrt(2 * math.log(max(tests, 1) / ALPHA))
+    return math.sqrt(2 * math.log(max(tests, 1) / _ALPHA))
 
 
 def odds_ratio(hits: Any, rows: Any, of_label: Any, total: Any) -> Any:
@@ -99,143 +99,94 @@ def strength(hits: Any, rows: Any, of_label: Any, total: Any) -> Any:
 
 def find_words(pairs: Pairs, labels: np.ndarray, top: int) -> list[Word]:
     """The `top` strongest of the words that go with a label more often than chance explains."""
+    columns = {"word": pairs.text_a}
     if pairs.text_b:
         columns = {"word-a": pairs.text_a, "word-b": pairs.text_b}
-    else:
-        columns = {"word": pairs.text_a}
-    indexes = {kind: _WordIndex(texts) for kind, texts in columns.items()}
+    index: dict[str, np.ndarray] = {}
+    for kind, texts in columns.items():
+        index |= {f"{kind}:{word}": rows for word, rows in _rows_by_word(texts).items()}
     repeats = [_RepeatedTexts(texts, labels) for texts in columns.values()]
+    if not index:
+        return []
 
-    num_classes = int(labels.max()) + 1
-    num_words = sum(len(index) for index in indexes.values())
-    needed_z = least_z(num_words * num_classes)
+    # One table for each word and each label that it meets.
+    names = list(index)
+    sizes = np.array([len(rows) for rows in index.values()])
+    of_label = np.bincount(labels)
+    word_of_entry = np.repeat(np.arange(len(names)), sizes)
+    label_of_entry = labels[np.concatenate(list(index.values()))]
+    cells, hits = np.unique(word_of_entry * len(of_label) + label_of_entry, return_counts=True)
+    word_id, label = np.divmod(cells, len(of_label))
+    tables = (hits, sizes[word_id], of_label[label], len(labels))
+    z, strengths = z_score(*tables), strength(*tables)
 
+    needed_z = least_z(len(names) * len(of_label))
     candidates = []
-    for kind, index in indexes.items():
-        for word_id, label, z, word_strength in _tables_that_reach(needed_z, index, labels):
-            rows = index.rows_with(word_id)
-            variance_factor = 1 + sum(column.extra_variance(rows) for column in repeats)
-            corrected_z = float(z / math.sqrt(variance_factor))
-            if corrected_z >= needed_z:
-                word = Word(f"{kind}:{index.spelling(word_id)}", int(label), rows, corrected_z)
-                candidates.append((word_strength, word))
-
+    for i in np.flatnonzero(z >= needed_z):
+        name = names[word_id[i]]
+        word = Word(name, int(label[i]), index[name], _corrected(z[i], index[name], repeats))
+        if word.z >= needed_z:
+            candidates.append((strengths[i], word))
     # The sort is stable, so in a tie a single word stays before two adjacent ones.
     candidates.sort(key=lambda candidate: -candidate[0])
-    return _without_near_duplicates([word for _, word in candidates], labels, top)
+
+    # A word that repeats a stronger one goes into that one's `also`.
+    kept: dict[str, Word] = {}
+    for _, word in candidates:
+        originals = [other for other in kept.values() if _repeats(word, other, labels, of_label)]
+        if originals:
+            originals[0].also.append(word.name)
+        elif len(kept) < top and word.name not in kept:  # a word may go with several labels
+            kept[word.name] = word
+    return list(kept.values())
 
 
 def measure_word(name: str, rows: np.ndarray, pairs: Pairs, labels: np.ndarray) -> Word:
-    """One word that is in these rows, with the label that it goes with most surely.
-
-    The audit calls this for a word that the user names, and that `find_words` may not have found.
-    """
+    """A word that the user named and that is in these rows, with its surest label."""
     of_label = np.bincount(labels)
     hits = np.bincount(labels[rows], minlength=len(of_label))
     z = np.where(hits > 0, z_score(hits, len(rows), of_label, len(labels)), -np.inf)
-    label = int(z.argmax())
-
-    columns = [pairs.text_a, pairs.text_b] if pairs.text_b else [pairs.text_a]
-    repeats = [_RepeatedTexts(texts, labels) for texts in columns]
-    variance_factor = 1 + sum(column.extra_variance(rows) for column in repeats)
-    return Word(name, label, rows, float(z[label] / math.sqrt(variance_factor)))
+    repeats = [_RepeatedTexts(texts, labels) for texts in (pairs.text_a, pairs.text_b) if texts]
+    return Word(name, int(z.argmax()), rows, _corrected(z.max(), rows, repeats))
 
 
-class _WordIndex:
-    """Which rows have each word, as in the index of a book.
-
-    To save memory, the lists of all words lie end to end. If word 0 is in the rows 3 and 8, and
-    word 1 in the rows 0, 3 and 5:
-
-        rows = [3, 8, 0, 3, 5]    starts = [0, 2]    sizes = [2, 3]
-    """
-
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.vocabulary, tokens, row_of_token = _tokenize(texts)
-        codes, rows = _occurrences(tokens, row_of_token, len(self.vocabulary), len(texts))
-        codes, sizes = np.unique(codes, return_counts=True)
-
-        is_common = sizes >= _FEWEST_ROWS
-        self.codes = codes[is_common]
-        self.sizes = sizes[is_common]
-        self.starts = self.sizes.cumsum() - self.sizes
-        self.rows = rows[np.repeat(is_common, sizes)]
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def rows_with(self, word_id: int) -> np.ndarray:
-        start = self.starts[word_id]
-        return self.rows[start : start + self.sizes[word_id]]
-
-    def spelling(self, word_id: int) -> str:
-        first, second = divmod(self.codes[word_id], len(self.vocabulary))
-        return f"{self.vocabulary[first]} {self.vocabulary[second]}".strip()
+def _corrected(z: float, rows: np.ndarray, repeats: list["_RepeatedTexts"]) -> float:
+    return float(z / math.sqrt(1 + sum(column.extra_variance(rows) for column in repeats)))
 
 
-def _tokenize(texts: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The vocabulary; all texts end to end, as ids into it; and the row that each token is from."""
+def _rows_by_word(texts: Sequence[str]) -> dict[str, np.ndarray]:
+    """Which rows have each word, as in the index of a book. Rare words are left out."""
     id_of = {"": _NO_WORD}
-    ids = array("i")  # a list would take twice the memory
+    ids = array("i")  # all texts end to end. A list would take twice the memory.
     for text in texts:
         ids.extend([id_of.setdefault(word, len(id_of)) for word in words(text)])
         ids.append(_NO_WORD)  # so that no two adjacent words span two rows
-    tokens = np.asarray(ids)
-    row_of_token = np.cumsum(tokens == _NO_WORD, dtype=np.int32)
+    row_of_token = np.cumsum(np.asarray(ids) == _NO_WORD, dtype=np.int32)
 
     # Most of the vocabulary is too rare to be tested. Drop that part, and number the rest anew.
-    is_common = np.bincount(tokens) >= _FEWEST_ROWS
+    is_common = np.bincount(ids) >= _FEWEST_ROWS
     is_common[_NO_WORD] = False
-    new_id = np.where(is_common, is_common.cumsum(), _NO_WORD)
+    tokens = np.where(is_common, is_common.cumsum(), _NO_WORD)[ids]
     vocabulary = [""] + [word for word, old_id in id_of.items() if is_common[old_id]]
-    return vocabulary, new_id[tokens], row_of_token
 
-
-def _occurrences(
-    tokens: np.ndarray, row_of_token: np.ndarray, vocabulary_size: int, num_rows: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which word is in which row, as two arrays that are sorted by the word: its code, and the row.
-
-    A single word's code is its id. That of two adjacent words is their two ids, as one number.
-    """
+    # NumPy sorts numbers far faster than pairs of them, so we write a pair as two digits of one
+    # number: in base 100, (7, 42) becomes 742. We join two adjacent words, then a word and a row.
     is_word = tokens != _NO_WORD
-    starts_two_words = is_word[:-1] & is_word[1:]
-    two_word_codes = _as_one_number(tokens[:-1], tokens[1:], vocabulary_size)[starts_two_words]
-    codes = np.concatenate([tokens[is_word], two_word_codes])
-    rows = np.concatenate([row_of_token[is_word], row_of_token[:-1][starts_two_words]])
+    starts_two = is_word[:-1] & is_word[1:]
+    two_words = (tokens[:-1] * len(vocabulary) + tokens[1:])[starts_two]
+    entries = np.concatenate([tokens[is_word], two_words]) * len(texts)
+    entries += np.concatenate([row_of_token[is_word], row_of_token[:-1][starts_two]])
+    entries.sort()
+    entries = entries[np.diff(entries, prepend=-1) > 0]  # a word that a row has twice counts once
+    rows = (entries % len(texts)).astype(np.int32)
+    codes, starts, sizes = np.unique(entries // len(texts), return_index=True, return_counts=True)
 
-    occurrences = _as_one_number(codes, rows, num_rows)
-    del codes, two_word_codes, rows  # with millions of rows, these take gigabytes
-    occurrences.sort()  # by the word, and within a word by the row
-    is_first = np.diff(occurrences, prepend=-1) > 0  # a word that a row has twice counts once
-    occurrences = occurrences[is_first]
-    return occurrences // num_rows, (occurrences % num_rows).astype(np.int32)
-
-
-def _as_one_number(first: np.ndarray, second: np.ndarray, base: int) -> np.ndarray:
-    """Two numbers as the two digits of one: in base 100, (7, 42) becomes 742. divmod undoes it.
-
-    `second` must be below `base`. NumPy sorts and counts numbers far faster than pairs of them.
-    """
-    return first * base + second
-
-
-def _tables_that_reach(
-    needed_z: float, index: _WordIndex, labels: np.ndarray
-) -> Iterator[tuple[Any, ...]]:
-    """(word id, label, z, strength) for each word and label whose z is at least `needed_z`."""
-    of_label = np.bincount(labels)
-    num_classes = len(of_label)
-    word_of_entry = np.repeat(np.arange(len(index)), index.sizes)
-    word_and_label = _as_one_number(word_of_entry, labels[index.rows], num_classes)
-    word_and_label, hits = np.unique(word_and_label, return_counts=True)
-    word_id, label = np.divmod(word_and_label, num_classes)
-
-    tables = (hits, index.sizes[word_id], of_label[label], len(labels))
-    z = z_score(*tables)
-    strengths = strength(*tables)
-    passes = z >= needed_z
-    return zip(word_id[passes], label[passes], z[passes], strengths[passes], strict=True)
+    index = {}
+    for i in np.flatnonzero(sizes >= _FEWEST_ROWS):
+        first, second = divmod(codes[i], len(vocabulary))
+        word = f"{vocabulary[first]} {vocabulary[second]}".strip()
+        index[word] = rows[starts[i] : starts[i] + sizes[i]]
+    return index
 
 
 class _RepeatedTexts:
@@ -257,7 +208,7 @@ class _RepeatedTexts:
     def _agreement(self, labels: np.ndarray) -> float:
         """1 if rows with one text always have one label, and 0 if only as often as any two rows."""
         prior = np.bincount(labels) / len(labels)
-        text_and_label = _as_one_number(self.cluster, labels, len(prior))
+        text_and_label = self.cluster * len(prior) + labels
         _, combination, combination_sizes = np.unique(
             text_and_label, return_inverse=True, return_counts=True
         )
@@ -299,50 +250,23 @@ class _RepeatedTexts:
         return self.agreement * max(cluster_size - 1, 0)
 
 
-def _without_near_duplicates(ranked: list[Word], labels: np.ndarray, top: int) -> list[Word]:
-    """The first `top` words. One that repeats a stronger word goes into that one's `also`."""
-    kept: dict[str, _KeptWord] = {}
-    for word in ranked:
-        original = next((other for other in kept.values() if other.is_repeated_by(word)), None)
-        if original:
-            original.word.also.append(word.name)
-        elif len(kept) < top and word.name not in kept:  # a word may go with several labels
-            kept[word.name] = _KeptWord(word, labels)
-    return [other.word for other in kept.values()]
+def _repeats(weaker: Word, stronger: Word, labels: np.ndarray, of_label: np.ndarray) -> bool:
+    """Whether a weaker word tells the same story, as "did" does after "did not"."""
+    if weaker.label != stronger.label:
+        return False
+    its_labels = labels[weaker.rows]
+    has_both = np.isin(weaker.rows, stronger.rows, kind="table")
 
-
-class _KeptWord:
-    """A word on the list, and what it takes to recognise its near-duplicates."""
-
-    def __init__(self, word: Word, labels: np.ndarray) -> None:
-        self.word = word
-        self.labels = labels
-        self.is_in_row = np.zeros(len(labels), bool)
-        self.is_in_row[word.rows] = True
-
-        of_label = np.bincount(labels)
-        hits = np.bincount(labels[word.rows], minlength=len(of_label))
-        self.rate_by_label = hits / of_label.clip(1)  # (K,): P(this word | label)
-        self.prior = of_label[word.label] / len(labels)
-
-    def is_repeated_by(self, weaker: Word) -> bool:
-        """Whether a weaker word tells the same story, as "did" does after "did not"."""
-        if weaker.label != self.word.label:
-            return False
-        shares_a_word = bool(set(weaker.text.split()) & set(self.word.text.split()))
-        is_related = shares_a_word or self._occurs_with(weaker)
-        return is_related and self._holds_half_the_effect_of(weaker)
-
-    def _occurs_with(self, weaker: Word) -> bool:
-        """Two words of one label often meet anyway, so these must meet far more often than that."""
-        observed = self.is_in_row[weaker.rows].mean()
-        expected = self.rate_by_label[self.labels[weaker.rows]].mean()
+    # Two words of one label often meet anyway, so unrelated ones must meet far more often.
+    if set(weaker.text.split()).isdisjoint(stronger.text.split()):
+        hits = np.bincount(labels[stronger.rows], minlength=len(of_label))
+        expected = (hits / of_label.clip(1))[its_labels].mean()  # by P(stronger | label)
         halfway_to_always = (1 - expected) / 2
         standard_error = math.sqrt(expected * (1 - expected) / len(weaker.rows))
-        return observed - expected > max(halfway_to_always, 3 * standard_error)
+        if has_both.mean() - expected <= max(halfway_to_always, 3 * standard_error):
+            return False
 
-    def _holds_half_the_effect_of(self, weaker: Word) -> bool:
-        """A word's effect is how many more of its rows have the label than the prior would give."""
-        effect_by_row = (self.labels[weaker.rows] == weaker.label) - self.prior
-        effect_with_this_word = effect_by_row[self.is_in_row[weaker.rows]].sum()
-        return 2 * effect_with_this_word >= effect_by_row.sum()
+    # A word's effect is how many more of its rows have the label than the prior would give.
+    # At least half of it must lie in the rows with the stronger word.
+    effect_by_row = (its_labels == weaker.label) - of_label[weaker.label] / len(labels)
+    return 2 * effect_by_row[has_both].sum() >= effect_by_row.sum()
