@@ -1,6 +1,6 @@
 """Which columns hold the texts, the label and the rest, and their cells as text.
 
-A column's role is what it is used for: "text_a", "text_b", "label", "group" or one of EXTRA.
+A column's role is what it is used for: "text_a", "text_b", "label" or "group".
 """
 
 import ast
@@ -33,7 +33,7 @@ _SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content"
 TEXTS = {*chain(*_PAIRS), *_SINGLES}
 LABELS = "label goldlabel labels isduplicate class target sentiment gold stance".split()
 IDS = ["pairid", "id", "uid", "guid", "idx", "index"]
-EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
+_EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
 
 _BYTES_LITERAL = re.compile(r"""\s*(b'(?:[^'\\\n]|\\.)*+'|b"(?:[^"\\\n]|\\.)*+")\s*""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -87,9 +87,9 @@ def _text_columns(
     choose += f"{flag('text_b', 'none')} for single texts"
 
     # Flags that pick or swap the texts of another table leave it open which to take here.
-    if pairs and "text_a" in asked and not first:
-        if is_single or asked["text_a"] in {b for _, b in _PAIRS}:
-            raise column_error(table, f"there is no column {asked['text_a']!r}. {choose}")
+    is_unusual = is_single or asked.get("text_a") in {b for _, b in _PAIRS}
+    if pairs and is_unusual and "text_a" in asked and not first:
+        raise column_error(table, f"there is no column {asked['text_a']!r}. {choose}")
     firsts = [first] if first else [a for a, _ in pairs] or singles
     if second and not firsts:
         firsts = sorted(free & TEXTS - {second})
@@ -108,7 +108,7 @@ def column_error(table: Table, problem: str) -> InputError:
     message = f"{table.name}: {problem}. Its columns are {listed(table.frame.columns)}."
     if any(isinstance(value, Mapping) for value in table.frame.iloc[0]):
         message += " Fields within fields are not read: export a flat table."
-    elif table.unit == "line" and TEXTS.isdisjoint(table.keys):
+    elif table.unit == "line" and {*TEXTS, *LABELS}.isdisjoint(table.keys):
         message += (
             f" If those are a row, name the columns, as in {flag('header', 'text', 'label')}."
         )
@@ -132,6 +132,16 @@ def role_cells(table: Table, role: str) -> list[str]:
                 remedy = f"Choose with {flag(role, 'NAME')}, or remove one"
                 raise table.error(row, f"the columns {both} differ. {remedy}.")
     return texts
+
+
+def extra_cells(table: Table) -> dict[str, list[str]]:
+    """The optional columns of Pairs. An id or a genre is not worth a refusal."""
+    extra = {}
+    for role, usual in _EXTRA.items():
+        found = [table.keys.index(key) for key in usual if key in table.keys]
+        if found:
+            extra[role] = [cell.strip() for cell in cells(table, found[0], strict=False)]
+    return extra
 
 
 def cells(table: Table, position: int, strict: bool = True) -> list[str]:

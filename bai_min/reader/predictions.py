@@ -15,15 +15,17 @@ from torch import Tensor
 from ..data import InputError, Pairs
 from ..output.files import as_csv, unguard
 from ..output.messages import flag, note
-from . import Reading, label_rows, name_labels, open_tables, plain_flags, usable_rows
+from . import Reading, label_rows, open_tables, plain_flags, usable_rows
 from .columns import IDS, LABELS, TEXTS, cells, column_error, decode_literal, role_cells
-from .labels import FRACTION, Column, class_of, classes_of, is_scale, parse_labels
+from .labels import FRACTION, Column, class_of, classes_of, is_scale, name_labels, parse_labels
 from .tables import Table, open_table
 from .tasks import TASKS, Task
 from .text import listed
 
 _PREDICTIONS = "prediction predicted predictedlabel predlabel pred predictions preds ypred".split()
 _MADE_UP = "text-"  # starts the id that a row without one gets from its texts
+
+_Columns = dict[str, list[str]]  # by their keys
 
 
 def predictions_csv(pairs: Pairs, answers: Sequence[str]) -> str:
@@ -64,9 +66,9 @@ def read_predictions(
     pairs = pairs.take(list(lines))
     file.frame = file.frame.iloc[list(lines.values())]
     answers = [answers[line] for line in lines.values()]
-    if data.pairs is None and TEXTS & set(file.keys) and file.keys[position] in data.keys:
-        if answers == [truth.cells[row] for row in lines]:
-            raise column_error(file, "it repeats the true labels. Add a column called prediction")
+    is_like_the_data = data.roles["text_a"][0] in file.keys and "pred" not in file.keys[position]
+    if is_like_the_data and answers == [truth.cells[row] for row in lines]:
+        raise column_error(file, "it repeats the true labels. Add a column called prediction")
 
     classes, answers = _name_answers(file, answers, pairs, task, reading, flags)
     chosen = torch.tensor([classes.index(answer) for answer in answers])
@@ -80,7 +82,8 @@ def _answer_column(file: Table, data: Table) -> int:
     """The danger is a column called "label", which may hold the answers or the true labels."""
     keys = file.keys
     could = [i for i in range(len(keys)) if not _is_scores(cells(file, i, strict=False))]
-    found = [i for key in _PREDICTIONS for i in could if keys[i] == key][:1]
+    found = [i for i, key in enumerate(keys) if key == "prediction"]
+    found = found or [i for i in could if keys[i] in _PREDICTIONS]
     found = found or [i for i in could if "pred" in keys[i]]
     if not found:
         found = [i for i in could if keys[i] in (*LABELS, *data.roles["label"])]
@@ -105,39 +108,35 @@ def _plain(column: list[str]) -> list[str]:
 def _join(
     file: Table, position: int, answers: list[str], data: Table, pairs: Pairs, rows: list[int]
 ) -> dict[int, int]:
-    """Row of the data -> row of the file. The two must agree in every id and text that both have."""
+    """Row of the data -> row of the file. They must agree in every id and text that both have."""
     ours = {key: _plain(cells(data, i, strict=False)) for i, key in enumerate(data.keys)}
     theirs = {key: _plain(cells(file, i, strict=False)) for i, key in enumerate(file.keys)}
     del theirs[file.keys[position]]
     if any(cell.startswith(_MADE_UP) for cell in theirs.get("pairid", ())):
         ours["pairid"] = _plain(_ids(pairs))
+    elif "id" in pairs.extra:  # which `predictions_csv` calls pairID
+        ours["pairid"] = _plain(pairs.extra["id"])
     links = _links(theirs, ours, data)
     their_keys = [tuple(theirs[key][i] for key in links) for i in range(len(answers))]
     our_keys = [tuple(ours[key][i] for key in links.values()) for i in range(len(pairs))]
 
-    # A shuffled 0, 1, 2... may be the rows' numbers, or ids of any other kind.
-    counting = [key for key in theirs if _counts(theirs[key]) and not (key and key in ours)]
     for order in (rows, range(len(pairs))):  # a file may have answers for the dropped rows too
         if their_keys == [our_keys[row] for row in order]:
-            for key in theirs if not links else ():
-                values = theirs[key]
-                is_shuffled = key in counting and values != sorted(values, key=int)
-                shared = {(values[i], ours[key][r]) for i, r in enumerate(order) if key in ours}
-                if is_shuffled or (len(shared) > len(set(values)) and not _is_scores(values)):
-                    raise _no_join(file, data, f"its column {key!r} shows another order of rows")
-            line_of = dict(zip(order, range(len(order)), strict=True))
+            if not links:
+                _check_order(
+                    file, data, theirs, {key: [ours[key][i] for i in order] for key in ours}
+                )
+            line_of = {row: line for line, row in enumerate(order)}
             return {row: line_of[row] for row in rows}
     if not links:
         raise _no_join(file, data, f"it has {len(answers):,} answers for {len(rows):,} rows")
-    if links.keys() <= set(counting):
-        raise _no_join(file, data, f"{listed(links)} could hold ids, or the numbers of the rows")
 
     with_key = [row for row in rows if any(our_keys[row])] or rows
     if len(with_key) < len(rows):
         note(f"{file.name}: scoring only the {len(with_key):,} of {len(rows):,} rows with an id")
     lines_of = defaultdict(list)
-    for line, line_key in enumerate(their_keys):
-        lines_of[line_key].append(line)
+    for line, row_key in enumerate(their_keys):
+        lines_of[row_key].append(line)
     for row_key in dict.fromkeys(our_keys[row] for row in with_key):
         different = {answers[line] for line in lines_of[row_key]}
         if len(different) != 1:
@@ -146,9 +145,9 @@ def _join(
     return {row: lines_of[our_keys[row]][0] for row in with_key}
 
 
-def _links(theirs: dict[str, list[str]], ours: dict[str, list[str]], data: Table) -> dict[str, str]:
+def _links(theirs: _Columns, ours: _Columns, data: Table) -> dict[str, str]:
     """A column of the file -> the same column of the data, for those that tell rows apart."""
-    texts = {*data.roles["text_a"], *data.roles.get("text_b", ())}
+    texts = [*data.roles["text_a"], *data.roles.get("text_b", ())]
     telling = {}
     for key, column in ours.items():
         values = set(column) - {""}
@@ -158,20 +157,34 @@ def _links(theirs: dict[str, list[str]], ours: dict[str, list[str]], data: Table
 
     links = {}
     for key, column in theirs.items():
-        values = set(column)
-        shares = {other: len(values & telling[other]) / len(telling[other]) for other in telling}
-        alike = [other for other in telling if shares[other] > 0.5]
-        if key in telling:
+        if key and key in telling:
             links[key] = key
-        elif alike and key not in ours and key not in LABELS and not _is_scores(column):
-            links[key] = max(alike, key=lambda other: (shares[other], other in IDS))
-        elif key in (*IDS, *TEXTS) and not _counts(column):  # then the other's should be the same
-            kind = IDS if key in IDS else texts
-            links |= {key: other for other in telling if other in kind}
+        elif telling and key not in LABELS and not _counts(column) and not _is_scores(column):
+            # Under another name, a column is known by its values. An id or a text must be found.
+            values = set(column)
+            shares = {k: len(values & telling[k]) / len(telling[k]) for k in telling}
+            best = max(shares, key=lambda other: shares[other])
+            if shares[best] > 0.5 or key in TEXTS or (key in IDS and "pairid" in telling):
+                links[key] = best
     return links
 
 
+def _check_order(file: Table, data: Table, theirs: _Columns, ours: _Columns) -> None:
+    """With no ids, the answers are taken in order, unless some column speaks against that."""
+    for key, column in theirs.items():
+        if _counts(column) and column not in ours.values():
+            # Row numbers or ids? It does not matter, if neither file has such a column shuffled.
+            counters = [column, *filter(_counts, ours.values())]
+            is_sound = all(counter == sorted(counter, key=int) for counter in counters)
+        else:  # such as the true labels, which the two may spell in different ways
+            both = set(zip(column, ours.get(key, column), strict=True))
+            is_sound = len(both) == len(set(column)) or _is_scores(column)
+        if not is_sound:
+            raise _no_join(file, data, f"by its column {key!r}, the rows may be in another order")
+
+
 def _counts(column: list[str]) -> bool:
+    """Whether a column holds 0, 1, 2... or 1, 2, 3..., in any order."""
     return any(set(column) == set(map(str, range(start, len(column) + start))) for start in (0, 1))
 
 
@@ -219,8 +232,10 @@ def _name_answers(
     if len(merged) == 1 and set(pairs.labels) <= {merged[0], merged[0][4:]}:
         kept = merged[0][4:]
         return [kept, merged[0]], [kept if answer == kept else merged[0] for answer in answers]
-    for name in sorted({*pairs.labels, *answers} - set(classes)):
-        raise InputError(f"{file.name}: {name!r} cannot be scored beside {listed(classes)}.")
+    others = sorted({*pairs.labels, *answers} - set(classes))
+    if others:
+        remedy = f"Give {flag('labels', others[0].removeprefix('non-'), others[0])}"
+        raise InputError(f"{file.name}: {others[0]!r} stands for several classes. {remedy}.")
     return classes, answers
 
 

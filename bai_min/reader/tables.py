@@ -23,6 +23,7 @@ from .tasks import UNOFFICIAL_PAWS
 from .text import check_size, column_key, decode, find_header, listed, split_lines
 
 MAX_BYTES = 2_000_000_000
+_JSON_START = re.compile(r"""^(\{\s*["'}]|\[\s*[\[\]{"])""", re.MULTILINE)  # such as {" or [{
 _OUR_COLUMNS = re.compile(r",(environment_of_\d|reference_prediction,|prediction,p_)")
 
 
@@ -45,9 +46,6 @@ class Table:
 
     def spelled(self, role: str) -> str:
         return self.frame.columns[self.keys.index(self.roles[role][0])]
-
-    def keep(self, is_kept: list[bool]) -> None:
-        self.frame = self.frame.loc[is_kept]
 
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.name}, {self.unit} {self.frame.index[row]}: {message}")
@@ -162,7 +160,9 @@ def _from_file(name: str, expected: set[str], flags: Mapping[str, Any]) -> Table
         used = {"encoding"} if is_as_asked else set()
     del data  # to make room for the rows
 
-    if re.match(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""", "".join(line[:99] for line in lines[:99])):
+    start = "".join(line[:99] for line in lines[:99]).lstrip()
+    is_called_json = ".json" in path.name  # then a broken first line is reported as JSON's
+    if _JSON_START.match(start) or (is_called_json and _JSON_START.search(start)):
         table = _from_json(name, lines)
     else:
         table = _from_lines(name, lines, expected, flags.get("header", ()))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 HANS = ("entailment", "non-entailment")  # its labels
@@ -67,6 +68,7 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9](\.[0-9]+)?e\+?[0-9]{1,2}")  # 1.0e+00, fro
 _SEPARATOR = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 
 
+@lru_cache(4096)
 def label_key(name: str) -> str:
     """What the spellings of one label share: "Not_Sure " and "not sure", or "1.0" and "1"."""
     name = unicodedata.normalize("NFKC", name).casefold()

@@ -60,8 +60,8 @@ def decode(name: str, data: bytes, encoding: str | None) -> tuple[list[str], boo
         good_part = re.split("[\0\ufffd]", data.decode(errors="replace"), maxsplit=1)[0]
         line = good_part.count("\n") + 1
         raise InputError(
-            f"{name}, line {line} is not UTF-8 text. Save the file as UTF-8 CSV or as .xlsx, or "
-            f"name its encoding, as in {flag('encoding', 'cp1251')}."
+            f"{name}, line {line} is binary or not UTF-8. Save the file as UTF-8 CSV or .xlsx, "
+            f"or name its encoding, as in {flag('encoding', 'cp1251')}."
         )
     return lines, lines == as_asked
 
@@ -109,8 +109,9 @@ def split_lines(
     if start < 0:
         raise InputError(f"{name} is empty. It needs a header and at least one row.")
     top = [lines[i] for i in _top(lines)]
-    # One expected name beside others is no proof of a header: "question" may be a row's label.
-    is_headless = bool(header) and found < min(2, len(_cells(lines[start], separator)))
+    # One expected name is no proof of a header: "question" may be a row's label.
+    first_line = set(map(column_key, _cells(lines[start], separator)))
+    is_headless = bool(header) and found < 2 and first_line.isdisjoint(map(column_key, header))
     if is_headless:
         start = _top(lines)[0]
         fitting = {s: sum(len(_cells(x, s)) == len(header) for x in top) for s in _SEPARATORS}
@@ -120,7 +121,7 @@ def split_lines(
 
     rows = _parse(name, lines, start, separator, is_spaced)
     names = list(header) if is_headless else rows[min(rows)]
-    check_size(name, len(rows), len(names))
+    check_size(name, len(rows), len(names))  # before short rows are filled
     rows = {line: row for line, row in rows.items() if row != names}  # a header may be repeated
     _even_out(name, rows, [column_key(column) in expected for column in names])
     _refuse_swallowed_rows(name, lines, rows, separator)
@@ -131,7 +132,10 @@ def _parse(
     name: str, lines: list[str], start: int, separator: str, is_spaced: bool
 ) -> dict[int, list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT))
-    check_size(name, 1, max(line.count(separator) for line in lines) // 10)  # before it is split
+    longest = max(lines, key=len)
+    if len(longest) > MAX_TEXT:
+        line = lines.index(longest) + 1
+        raise InputError(f"{name}, line {line} is past {MAX_TEXT:,} characters. Shorten it.")
     is_quoted = separator != "\t" or _is_quoted(lines[start:])
     reader = csv.reader(
         lines[start:],
@@ -140,10 +144,11 @@ def _parse(
         skipinitialspace=is_spaced,
         strict=True,
     )
-    rows = {}
+    rows: dict[int, list[str]] = {}
     line = start + 1
     try:
         for row in reader:
+            check_size(name, len(rows), len(row))
             if any(map(str.strip, row)):
                 rows[line] = row
             line = start + reader.line_num + 1
@@ -170,9 +175,10 @@ def _even_out(name: str, rows: dict[int, list[str]], is_needed: list[bool]) -> N
         if len(row) == width:
             continue
         is_trimmed = len(row) < width and any(is_needed) and not any(is_needed[len(row) :])
+        is_broken = len(row) + len(rows.get(line + 1, [])) == width + 1  # by a stray line break
         is_padded = len(row) == first_width > width and not "".join(row[width:]).strip()
-        if not is_trimmed and not is_padded:
-            raise _bad_row(name, line, f"{len(row)} cells under a header of {width}")
+        if not is_padded and (is_broken or not is_trimmed):
+            raise _bad_row(name, line, f"{listed(row)} are not the header's {width} cells")
         rows[line] = (row + [""] * width)[:width]
 
 
