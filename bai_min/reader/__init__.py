@@ -60,14 +60,14 @@ def read_splits(
     if not tables:
         raise InputError("There is no table to read. Give one.")
     flags = plain_flags(flags)
-    opened, reading = open_tables(tables, task, known, flags)
+    opened, reading = open_tables(tables, task, known, flags, every_column=False)
     splits: dict[str, Pairs] = {}
     all_rows = label_rows(opened, task, reading, flags)
     for name, table, pairs in zip(tables, opened, all_rows, strict=True):
         if splits and not any(pairs.labels) and not table.is_file:  # as the Hub's tests, of -1s
             note(f"The split {name!r} has no labelled rows, so it is left out.")
         else:
-            splits[name] = pairs.take(usable_rows(table, pairs))
+            splits[name] = pairs if all(pairs.labels) else pairs.take(usable_rows(table, pairs))
     return splits, reading
 
 
@@ -100,6 +100,7 @@ def open_tables(
     known: Reading | None,
     given: Mapping[str, Any],
     every_row: bool = False,
+    every_column: bool = True,
 ) -> tuple[list[Table], Reading]:
     """The tables with their columns chosen, and a Reading for `label_rows` to complete."""
     known = known or Reading()
@@ -107,10 +108,12 @@ def open_tables(
     flags = {**inherited, **given}
     named = [column_key(flags[role]) for role in ("text_a", "text_b", "label") if role in flags]
     expected = {*columns.TEXTS, *columns.LABELS, *named} - {"none"}
+    in_use = {*expected, *columns.IDS, *columns.EXTRA, column_key(flags.get("group", ""))}
 
     tables = []
     for name, source in sources.items():
-        table = open_table(source, name if len(sources) > 1 else "the table", expected, flags)
+        title = name if len(sources) > 1 else "the table"
+        table = open_table(source, title, expected, flags, () if every_column else in_use)
         table.is_a_tasks = task is not None and table.is_file and task.owns(table.name)
         tables.append(table)
     _refuse_unfit(tables, given, task)
@@ -201,12 +204,16 @@ def _spelled_rows(table: Table) -> Pairs:
     """The rows, with their labels as the table spells them."""
     texts = {role: role_cells(table, role) for role in _text_roles(table)}
     labels = role_cells(table, "label") if table.roles["label"] else [""] * len(table.frame)
+    is_odd = table.has_header_line and set(table.roles["label"]) - set(columns.LABELS)
+    if is_odd and table.spelled("label") in labels:
+        raise column_error(table, "the name of the labels' column is also a label")
     if table.pairs is not None:  # a program made them, so their texts stay as they are
         extra = {name: cells(table, list(table.frame).index(name)) for name in table.pairs.extra}
     else:
         for role, column in texts.items():
-            texts[role] = [columns.decode_literal(text) for text in column]
-            labels = [y if text.strip() else "" for text, y in zip(column, labels, strict=True)]
+            texts[role] = columns.decode_literals(column)
+            if not all(map(str.strip, column)):
+                labels = [y if text.strip() else "" for text, y in zip(column, labels, strict=True)]
         extra = columns.extra_cells(table)
     if "group" in table.roles:
         extra["group"] = name_groups(Column(table, role_cells(table, "group")))

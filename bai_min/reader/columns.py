@@ -7,7 +7,7 @@ import ast
 import re
 import warnings
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import pandas as pd
@@ -33,7 +33,7 @@ _SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content"
 TEXTS = {*chain(*_PAIRS), *_SINGLES}
 LABELS = "label goldlabel labels isduplicate class target sentiment gold stance".split()
 IDS = ["pairid", "id", "uid", "guid", "idx", "index"]
-_EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
+EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
 
 _BYTES_LITERAL = re.compile(r"""\s*(b'(?:[^'\\\n]|\\.)*+'|b"(?:[^"\\\n]|\\.)*+")\s*""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -108,7 +108,7 @@ def column_error(table: Table, problem: str) -> InputError:
     message = f"{table.name}: {problem}. Its columns are {listed(table.frame.columns)}."
     if any(isinstance(value, Mapping) for value in table.frame.iloc[0]):
         message += " Fields within fields are not read: export a flat table."
-    elif table.unit == "line" and {*TEXTS, *LABELS}.isdisjoint(table.keys):
+    elif table.has_header_line and len({*TEXTS, *LABELS}.intersection(table.keys)) < 2:
         message += (
             f" If those are a row, name the columns, as in {flag('header', 'text', 'label')}."
         )
@@ -137,7 +137,7 @@ def role_cells(table: Table, role: str) -> list[str]:
 def extra_cells(table: Table) -> dict[str, list[str]]:
     """The optional columns of Pairs. An id or a genre is not worth a refusal."""
     extra = {}
-    for role, usual in _EXTRA.items():
+    for role, usual in EXTRA.items():
         found = [table.keys.index(key) for key in usual if key in table.keys]
         if found:
             extra[role] = [cell.strip() for cell in cells(table, found[0], strict=False)]
@@ -148,20 +148,23 @@ def cells(table: Table, position: int, strict: bool = True) -> list[str]:
     """A column as a CSV would spell it. Unless `strict`, any value will do."""
     name = table.frame.columns[position]
     texts = table.frame.iloc[:, position].tolist()
-    size = 0
+    is_evidence = strict and column_key(name) == "evidence"
     for row, value in enumerate(texts):
         try:
             if type(value) is not str:
-                is_evidence = strict and column_key(name) == "evidence"
-                value = _evidence(table, value) if is_evidence else _as_text(value, strict)
+                texts[row] = _evidence(table, value) if is_evidence else _as_text(value, strict)
         except (ValueError, RecursionError) as error:
             raise table.error(row, f"{name!r} cannot be read: {error}.") from None
-        size += len(value)
-        if (strict and len(value) > MAX_TEXT) or size > MAX_BYTES:
-            limits = f"{MAX_TEXT:,} characters a text, or 2 GB in all"
-            raise table.error(row, f"{name!r} is past the limit of {limits}. Shorten it.")
-        # Half of an emoji, which JSON can hold, stops a tokenizer.
-        texts[row] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+
+    lengths = list(map(len, texts))
+    if (strict and max(lengths, default=0) > MAX_TEXT) or sum(lengths) > MAX_BYTES:
+        limits = f"{MAX_TEXT:,} characters a text, or 2 GB in all"
+        row = lengths.index(max(lengths))
+        raise table.error(row, f"{name!r} is past the limit of {limits}. Shorten it.")
+    try:
+        "".join(filterfalse(str.isascii, texts)).encode()
+    except UnicodeEncodeError:  # half of an emoji, which JSON can hold, would stop a tokenizer
+        return [_SURROGATE.sub("\ufffd", text) for text in texts]
     return texts
 
 
@@ -201,13 +204,15 @@ def _evidence(table: Table, value: Any) -> str:
     return " ".join(sentences)
 
 
-def decode_literal(text: str) -> str:
-    """The text within b'...'. The script that made PAWS-QQP wrote Python's repr of bytes."""
-    match = _BYTES_LITERAL.fullmatch(text)
-    if not match:
-        return text
+def decode_literals(texts: list[str]) -> list[str]:
+    """The texts within b'...'. The script that made PAWS-QQP wrote Python's repr of bytes."""
+    matches = zip(texts, map(_BYTES_LITERAL.fullmatch, texts), strict=True)
+    return [_decode_literal(match) if match else text for text, match in matches]
+
+
+def _decode_literal(match: re.Match[str]) -> str:
     try:
         with warnings.catch_warnings(action="error"):
             return ast.literal_eval(match[1].encode().decode("ascii", "backslashreplace")).decode()
     except (SyntaxError, ValueError):
-        return text  # no repr after all
+        return match[0]  # no repr after all

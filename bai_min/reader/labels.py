@@ -16,7 +16,7 @@ from .tables import Table
 from .tasks import HANS, TASKS, Task, label_key, match_label
 from .text import listed
 
-MAX_CLASSES = 1_000
+_MAX_CLASSES = 1_000
 FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+(e-[0-9]+)?|[0-9]e-[0-9]+")
 
 _INTEGER = re.compile("-?[0-9]+")
@@ -42,13 +42,15 @@ class Column:
         self.table = table
         self.cells = cells
         self.names = names  # what the table itself says that 0, 1... are
-        self.counts = Counter(cells)
-        if len(self.counts) > MAX_CLASSES + 1:  # with one for no label
+        self.counts = counts = Counter(cells)
+        if len(counts.keys() - _UNLABELLED) > _MAX_CLASSES or max(map(len, counts)) > 1000:
             raise InputError(
-                f"{table.name} is past the limit of {MAX_CLASSES:,} different labels or groups. "
-                "If they are scores or ids, name another column, or cut them into ranges."
+                f"{table.name} is past the limit of {_MAX_CLASSES:,} different labels or groups, "
+                "of 1,000 characters each. Name another column, or cut scores into ranges."
             )
-        self.keys = {spelling: label_key(spelling) for spelling, _ in self.counts.most_common()}
+        self.keys = {spelling: label_key(spelling) for spelling, _ in counts.most_common()}
+        # "1,0" is 1 in German. But beside a plain "1", it is a list.
+        self.keys |= {s: s for s in counts if s.endswith(",0") and s[:-2] in counts}
 
         found = set(self.keys.values()) - _UNLABELLED - _MISSING
         if found & {"0", "1"} and found <= {"0", "1", "false", "true"}:  # two programs wrote it
@@ -183,8 +185,9 @@ def _numbers_of(
         if all(match_label(usual.get(number, ""), [name]) for number, name in numbers.items()):
             return numbers
     column = next(column for column in columns if min(found) in column.numbers)
-    remedy = f"Give {_stating(names, from_0)}, or {_stating(names, from_1)}"
-    raise column.error(min(found), f"could be counted from 0 or from 1. {remedy}.")
+    other = sorted(column.numbers, key=int) if len(column.numbers) == len(names) else list(from_0)
+    remedy = f"Give {_stating(names, other)}, or {_stating(names, from_1)}"
+    raise column.error(min(found), f"could be either of two classes. {remedy}.")
 
 
 def _find_classes(column: Column) -> dict[str, str]:
@@ -205,7 +208,9 @@ def _find_classes(column: Column) -> dict[str, str]:
         remedy = f"Give {keep} to keep those rows, or {drop} to drop them"
         raise column.error(min(doubtful), f"could be a class, or mean no label. {remedy}.")
 
-    sizes = Counter(column.keys[cell] for cell in column.cells)
+    sizes: Counter[str] = Counter()
+    for spelling, count in column.counts.items():
+        sizes[column.keys[spelling]] += count
     for key in sorted(kept):
         parts = set(re.split(r" and |[\s,;|#/+&]+", key)) - {""}
         is_list = len(parts) > 1 and (parts <= kept or key[0] + key[-1] in ("[]", "()", "{}"))
@@ -257,7 +262,9 @@ def _match_classes(column: Column, classes: list[str], numbers: dict[str, str]) 
         found = class_of(numbers.get(key, name), classes)
         if not found and key not in column.gaps | {"-1"}:
             remedy = f"Correct it, remove its rows, or list the classes with {flag('labels')}"
-            if key in column.numbers:
+            if key in numbers:
+                remedy = f"It stands for {numbers[key]!r}. Name the classes with {flag('labels')}"
+            elif key in column.numbers:
                 example = _stating(classes, ["N"] * len(classes))
                 remedy = f"Correct it, or give each class its number: {example}"
             raise column.error(key, f"is none of the classes {listed(classes)}. {remedy}.")

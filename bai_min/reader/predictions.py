@@ -16,7 +16,7 @@ from ..data import InputError, Pairs
 from ..output.files import as_csv, unguard
 from ..output.messages import flag, note
 from . import Reading, label_rows, open_tables, plain_flags, usable_rows
-from .columns import IDS, LABELS, TEXTS, cells, column_error, decode_literal, role_cells
+from .columns import IDS, LABELS, TEXTS, cells, column_error, decode_literals, role_cells
 from .labels import FRACTION, Column, class_of, classes_of, is_scale, name_labels, parse_labels
 from .tables import Table, open_table
 from .tasks import TASKS, Task
@@ -101,7 +101,7 @@ def _is_scores(column: list[str]) -> bool:
 
 def _plain(column: list[str]) -> list[str]:
     """Without what saving changes. pandas turns the id 7 into 7.0 as soon as one id is missing."""
-    texts = (" ".join(decode_literal(unguard(cell)).split()) for cell in column)
+    texts = (" ".join(cell.lstrip("'").split()) for cell in decode_literals(column))
     return [text[:-2] if re.fullmatch(r"[0-9]+\.0", text) else text for text in texts]
 
 
@@ -178,7 +178,8 @@ def _check_order(file: Table, data: Table, theirs: _Columns, ours: _Columns) -> 
             is_sound = all(counter == sorted(counter, key=int) for counter in counters)
         else:  # such as the true labels, which the two may spell in different ways
             both = set(zip(column, ours.get(key, column), strict=True))
-            is_sound = len(both) == len(set(column)) or _is_scores(column)
+            is_swapped = any(a != b and (b, a) in both for a, b in both)
+            is_sound = (len(both) == len(set(column)) and not is_swapped) or _is_scores(column)
         if not is_sound:
             raise _no_join(file, data, f"by its column {key!r}, the rows may be in another order")
 

@@ -6,10 +6,9 @@ import io
 import json
 import os
 import re
-import sys
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +36,7 @@ class Table:
     remark: str = ""
     pairs: Pairs | None = None  # if it was made from those
     is_file: bool = False
+    has_header_line: bool = False  # which might be a row after all
     is_a_tasks: bool = False  # whether it is a built-in task's own file
     roles: dict[str, list[str]] = field(default_factory=dict)  # see columns.py
 
@@ -62,8 +62,14 @@ def is_table(value: Any) -> bool:
     return is_foreign or isinstance(value, str | os.PathLike | Pairs | pd.DataFrame)
 
 
-def open_table(source: Any, name: str, expected: set[str], flags: Mapping[str, Any]) -> Table:
-    """`expected` are the keys of the columns that tell a header from a title."""
+def open_table(
+    source: Any,
+    name: str,
+    expected: set[str],
+    flags: Mapping[str, Any],
+    needed: Collection[str] = (),
+) -> Table:
+    """`expected` column keys tell a header from a title. If only some are `needed`, say which."""
     is_file = isinstance(source, str | os.PathLike)
     if is_file:
         name = str(Path(source).expanduser())
@@ -73,13 +79,13 @@ def open_table(source: Any, name: str, expected: set[str], flags: Mapping[str, A
             'Dataset, a list of dicts, or columns such as {"text": [...], "label": [...]}.'
         )
     try:
-        table = _from_file(name, expected, flags) if is_file else _from_memory(name, source)
+        table = _from_file(name, expected, flags, needed) if is_file else _from_memory(name, source)
     except ImportError:
         raise InputError(f"To read {name}, run: pip install pyarrow openpyxl") from None
     except (InputError, MemoryError):
         raise
     except Exception as error:  # on a damaged file, a library may fail in any way
-        raise InputError(f"{name} cannot be read ({error}). Mend it, or save it as CSV.") from None
+        raise InputError(f"{name} cannot be read ({error}). Unpack it, or save it again.") from None
     if len(table.frame) == 0:
         raise InputError(f"{name} has no rows. It needs a header and at least one row.")
     table.frame.columns = [str(column) for column in table.frame.columns]
@@ -130,14 +136,16 @@ def _as_list(column: Any) -> list[Any]:
 
 def _from_records(name: str, records: dict[int, Any], unit: str) -> Table:
     for place, record in records.items():
-        if not isinstance(record, Mapping):
+        if not isinstance(record, (dict, Mapping)):  # the first is quicker to tell
             example = '{"text": "...", "label": 1}'
             raise InputError(f"{name}, {unit} {place}: write each row like {example}.")
-    check_size(name, len(records), len({key for record in records.values() for key in record}))
+    check_size(name, len(records), len(set().union(*records.values())))
     return Table(name, pd.DataFrame(list(records.values()), list(records), dtype=object), unit)
 
 
-def _from_file(name: str, expected: set[str], flags: Mapping[str, Any]) -> Table:
+def _from_file(
+    name: str, expected: set[str], flags: Mapping[str, Any], needed: Collection[str]
+) -> Table:
     """The format is told from the content, not the name."""
     path = Path(name)
     if not path.is_file():
@@ -163,7 +171,7 @@ def _from_file(name: str, expected: set[str], flags: Mapping[str, Any]) -> Table
     start = "".join(line[:99] for line in lines[:99]).lstrip()
     is_called_json = ".json" in path.name  # then a broken first line is reported as JSON's
     if _JSON_START.match(start) or (is_called_json and _JSON_START.search(start)):
-        table = _from_json(name, lines)
+        table = _from_json(name, lines, needed)
     else:
         table = _from_lines(name, lines, expected, flags.get("header", ()))
     table.used |= used
@@ -186,7 +194,8 @@ def _from_lines(name: str, lines: list[str], expected: set[str], header: Sequenc
     is_a_runs = Path(name).name == "rows.csv" and "text_a" in names
     if is_a_runs or _OUR_COLUMNS.search(",".join(names)):  # we wrote it, and guarded its texts
         frame = frame.map(unguard).astype(object).rename(columns=unguard)
-    return Table(name, frame, "line", used={"header"} if is_headless else set())
+    used = {"header"} if is_headless else set()
+    return Table(name, frame, "line", used=used, has_header_line=not is_headless)
 
 
 def _from_parquet(name: str, data: bytes, limit: int) -> Table:
@@ -239,12 +248,21 @@ def _as_line(cells: list[str]) -> str:
     return re.sub("\r\n?", "\n", ",".join(quoted)) + "\n"
 
 
-def _from_json(name: str, lines: list[str]) -> Table:
-    filled = {number: line for number, line in enumerate(lines, 1) if not line.isspace()}
-    if len(filled) > 1 and re.fullmatch(r"\{.*\}|\[.*\]", filled[min(filled)].strip()):
-        records = {number: _parse_json(name, line, number) for number, line in filled.items()}
+def _from_json(name: str, lines: list[str], needed: Collection[str]) -> Table:
+    filled = [number for number, line in enumerate(lines, 1) if not line.isspace()]
+    if len(filled) > 1 and re.fullmatch(r"\{.*\}|\[.*\]", lines[filled[0] - 1].strip()):
+        records = {filled[0]: _parse_json(name, lines[filled[0] - 1], filled[0])}
+        # Long fields that are not needed, such as MNLI's parse trees, would fill memory.
+        first = _from_records(name, records, "line").frame.iloc[0]
+        bulky = [key for key, value in first.items() if len(str(value)) > 40]
+        unneeded = [key for key in bulky if needed and column_key(key) not in needed]
+        for number in filled[1:]:
+            records[number] = record = _parse_json(name, lines[number - 1], number)
+            for key in unneeded if isinstance(record, dict) else ():
+                record.pop(key, None)
         return _from_records(name, records, "line")
 
+    check_size(name, sum(line.count("},") for line in lines), 1)
     document = _parse_json(name, "".join(lines), 1)
     if isinstance(document, dict):
         parts = list(document.values())
@@ -256,6 +274,7 @@ def _from_json(name: str, lines: list[str]) -> Table:
         elif all(isinstance(part, dict) for part in parts):  # pandas' "index" or "columns"
             inner = list(dict.fromkeys(key for part in parts for key in part))
             if all(key.isdigit() for key in inner):
+                check_size(name, len(inner), len(parts))
                 return _from_memory(name, {c: [*map(document[c].get, inner)] for c in document})
             document = parts
         elif all(isinstance(part, list) for part in parts):
@@ -266,7 +285,7 @@ def _from_json(name: str, lines: list[str]) -> Table:
 
 
 def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = {sys.intern(key): value for key, value in items}  # rows then share their keys
+    record = dict(items)
     if len(record) < len(items) and any(record[key] != value for key, value in items):
         raise ValueError("an object has the same key twice")
     return record

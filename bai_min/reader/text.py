@@ -23,6 +23,8 @@ _ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]  # with mo
 _UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xf0\x9f")  # as in é, ’ or 😀
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)"(?![^\t\n])')  # in a TSV
 
+_Rows = dict[int, tuple[str, ...]]  # the cells of each row, by the line that it starts on
+
 
 def column_key(name: str) -> str:
     """What the spellings of one column's name share: " Gold Label" and "gold_label"."""
@@ -80,12 +82,13 @@ def _lines(data: bytes, encoding: str) -> list[str] | None:
 
 def find_header(lines: list[str], expected: set[str]) -> tuple[int, int, str]:
     """The first line with the most `expected` names: how many, its index, and its separator."""
-    cut = {(i, s): _cells(lines[i], s) for i in _top(lines) for s in _SEPARATORS}
+    top = _top(lines)
+    cut = {(i, s): _cells(lines[i], s) for i in top for s in _SEPARATORS}
     widths = Counter((separator, len(cells)) for (_, separator), cells in cut.items())
     candidates = []
     for (i, separator), cells in cut.items():
         names = len(expected.intersection(map(column_key, cells)))
-        is_like_the_rows = len(cells) > 1 and widths[separator, len(cells)] > len(_top(lines)) / 2
+        is_like_the_rows = len(cells) > 1 and widths[separator, len(cells)] > len(top) / 2
         merit = (names, is_like_the_rows, -i, len(cells))
         candidates.append((merit, (names, i, separator)))
     return max(candidates, key=lambda candidate: candidate[0], default=((), (0, -1, ",")))[1]
@@ -103,8 +106,8 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def split_lines(
     name: str, lines: list[str], expected: set[str], header: Sequence[str]
-) -> tuple[list[str], dict[int, list[str]], bool]:
-    """The columns' names, each row by its line, and whether `header` gave those names."""
+) -> tuple[list[str], _Rows, bool]:
+    """The columns' names, the rows, and whether `header` gave those names."""
     found, start, separator = find_header(lines, expected)
     if start < 0:
         raise InputError(f"{name} is empty. It needs a header and at least one row.")
@@ -120,17 +123,15 @@ def split_lines(
     is_spaced = separator != "\t" and all(separator + " " in line for line in sample)
 
     rows = _parse(name, lines, start, separator, is_spaced)
-    names = list(header) if is_headless else rows[min(rows)]
+    names = tuple(header) if is_headless else rows[min(rows)]
     check_size(name, len(rows), len(names))  # before short rows are filled
     rows = {line: row for line, row in rows.items() if row != names}  # a header may be repeated
     _even_out(name, rows, [column_key(column) in expected for column in names])
-    _refuse_swallowed_rows(name, lines, rows, separator)
+    _refuse_swallowed_rows(name, rows, separator)
     return [column.strip() for column in names], rows, is_headless
 
 
-def _parse(
-    name: str, lines: list[str], start: int, separator: str, is_spaced: bool
-) -> dict[int, list[str]]:
+def _parse(name: str, lines: list[str], start: int, separator: str, is_spaced: bool) -> _Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT))
     longest = max(lines, key=len)
     if len(longest) > MAX_TEXT:
@@ -144,13 +145,14 @@ def _parse(
         skipinitialspace=is_spaced,
         strict=True,
     )
-    rows: dict[int, list[str]] = {}
+    rows: _Rows = {}
     line = start + 1
     try:
         for row in reader:
-            check_size(name, len(rows), len(row))
+            if len(row) * MAX_ROWS > MAX_CELLS:  # narrower rows cannot pass a limit
+                check_size(name, len(rows), len(row))
             if any(map(str.strip, row)):
-                rows[line] = row
+                rows[line] = tuple(row)  # which the garbage collector need not visit
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise _bad_row(name, line, str(error)) from None
@@ -167,7 +169,7 @@ def _is_quoted(lines: list[str]) -> bool:
     return is_on_every_row or any(re.search('[",\t\n]', cell) for cell in cells)
 
 
-def _even_out(name: str, rows: dict[int, list[str]], is_needed: list[bool]) -> None:
+def _even_out(name: str, rows: _Rows, is_needed: list[bool]) -> None:
     """Editors trim empty cells off a row's end, and some programs end every row in a separator."""
     width = len(is_needed)
     first_width = len(next(iter(rows.values()), []))
@@ -175,20 +177,18 @@ def _even_out(name: str, rows: dict[int, list[str]], is_needed: list[bool]) -> N
         if len(row) == width:
             continue
         is_trimmed = len(row) < width and any(is_needed) and not any(is_needed[len(row) :])
-        is_broken = len(row) + len(rows.get(line + 1, [])) == width + 1  # by a stray line break
+        is_broken = len(row) + len(rows.get(line + 1, ())) == width + 1  # by a stray line break
         is_padded = len(row) == first_width > width and not "".join(row[width:]).strip()
         if not is_padded and (is_broken or not is_trimmed):
             raise _bad_row(name, line, f"{listed(row)} are not the header's {width} cells")
-        rows[line] = (row + [""] * width)[:width]
+        rows[line] = (row + ("",) * width)[:width]
 
 
-def _refuse_swallowed_rows(
-    name: str, lines: list[str], rows: dict[int, list[str]], separator: str
-) -> None:
+def _refuse_swallowed_rows(name: str, rows: _Rows, separator: str) -> None:
     """A stray quote joins lines. Each of them is then a whole row, with a label like the others."""
     values: list[set[str]] = []  # of each column
     for line, row in rows.items():
-        if lines[line - 1].count('"') % 2 == 0 or len(row) == 1:
+        if line + 1 in rows or len(row) == 1 or "\n" not in "".join(row):
             continue
         parts = [part.split(separator) for part in separator.join(row).split("\n") if part]
         if any(len(part) != len(row) for part in parts):
