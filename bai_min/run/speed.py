@@ -1,11 +1,12 @@
 """Less work for the same mathematics, in BERT and the encoders that are built like it.
 
-`speed_up`, at the end, applies the three savings above it. You need none of this to follow BAI.
+`speed_up`, at the end, applies the four savings above it. You need none of this to follow BAI.
 """
 
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
@@ -25,6 +26,15 @@ class CheapDropout(nn.Dropout):
         threshold = round(self.p * 2**16) - 2**15  # a share p of the draws lies below it
         keep = torch.ge(draws, threshold, out=draws).to(x.dtype)
         return (x * keep).mul_(1 / (1 - self.p))
+
+
+class _QuickLinear(nn.Linear):
+    """Scores in float32 through oneDNN. On AMD's CPUs, torch's default takes over twice as long."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or x.device.type != "cpu":
+            return super().forward(x)
+        return F.linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
 def _attention(
@@ -105,6 +115,8 @@ def speed_up(network: Any, device: torch.device) -> None:
         for name, module in list(network.named_modules()):
             if type(module) is nn.Dropout:
                 network.set_submodule(name, CheapDropout(module.p).train(module.training))
+            if type(module) is nn.Linear and torch.backends.mkldnn.is_available():
+                module.__class__ = _QuickLinear
     if network.config.model_type in _LIKE_BERT and not network.config.is_decoder:
         # The classifier reads only the first token, so the last layer need not finish the others.
         last = network.base_model.encoder.layer[-1].attention
