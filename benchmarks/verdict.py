@@ -14,7 +14,7 @@ import numpy as np
 
 from bai_min import Pairs
 from bai_min.output.tables import percent, table
-from bai_min.run.verdict import verdict
+from bai_min.verdict import verdict
 
 OTHER = {"yes": "no", "no": "yes"}
 MEASURES = ["accuracy", "balanced classes", "worst group"]
@@ -135,7 +135,7 @@ def trial(scenario: Scenario, rng: np.random.Generator) -> dict[str, Any]:
     for number in range(scenario.splits):
         name = f"split {number}"
         splits[name], old[name], new[name] = draw_split(scenario, rng)
-    return verdict({"old": old, "new": new}, splits, "old")
+    return verdict({"old": old, "new": new}, splits)
 
 
 def simulate(scenario: Scenario, trials: int, seed: int = 0) -> tuple[float, dict[str, float]]:

@@ -1,7 +1,8 @@
 """`fit` from Python: it takes tables, speaks of keywords, and leaves the process as it was."""
 
+import io
 import random
-import shutil
+from contextlib import redirect_stdout
 from dataclasses import fields
 
 import numpy as np
@@ -11,11 +12,11 @@ import torch
 import transformers
 from torch.testing import assert_close
 
-from bai_min import InputError, Options, Pairs, fit
+from bai_min import InputError, Options, Pairs, fit, open_run
+from bai_min.commands.data import main as data_command
 from bai_min.commands.train import main as train_command
-from bai_min.run import options as options_module
-from bai_min.run.options import _keywords, flag
-from bai_min.run.splits import hold_out, prepare
+from bai_min.output.messages import run_command
+from bai_min.run.splits import hold_out
 
 QUICK = dict(model="toy", method="naive", epochs=1)
 
@@ -34,10 +35,12 @@ def test_a_data_frame_gives_what_its_file_gives(splits, tmp_path):
 @pytest.mark.parametrize(
     "keywords, message",
     [
-        ({"lr": -1}, "lr= cannot be -1"),
-        ({"strength": 0.5}, 'are for adjust. Add method="adjust".'),
+        ({"lr": -1}, "lr cannot be -1"),
+        ({"strength": 0.5}, 'It needs method="adjust".'),
         ({"epoch": 1}, "Did you mean epochs="),
-        ({"dev": pd.DataFrame({"text": ["a"]})}, "not both"),
+        ({"text": "body"}, "Did you mean text_a= or text_b=?"),
+        ({"dev": pd.DataFrame({"text": ["a"]})}, "Leave out dev="),
+        ({"task": "toy"}, "Give the training rows once"),
     ],
 )
 def test_a_mistake_names_the_keyword(splits, keywords, message):
@@ -50,42 +53,81 @@ def test_the_command_line_still_names_the_flag(command):
     assert "--lr cannot be" in command(train_command, "--lr", -1)[2]
 
 
-def test_a_users_text_is_not_taken_for_a_flag():
-    message = "unknown label '--seed' in data/--lr.csv, well--label"
-    with pytest.raises(InputError) as refusal, _keywords():
-        raise InputError(message)
-    assert str(refusal.value) == message
+def frame(name, rows=40):
+    return pd.DataFrame(
+        {"text": [f"{name} {i}" for i in range(rows)], "label": ["a", "b"] * (rows // 2)}
+    )
 
 
-def test_fit_leaves_the_process_as_it_was(splits, tiny_bert, monkeypatch):
+@pytest.mark.parametrize(
+    "keywords, sizes",
+    [
+        (dict(data=frame("t"), ood=frame("o", 6)), dict(train=36, dev=4, ood=6)),
+        (dict(train=frame("t"), dev=frame("d", 8)), dict(train=40, dev=8)),
+        (dict(data="rows.csv", dev=frame("d", 8)), dict(train=10, dev=8)),
+        (dict(data=frame("t"), dev="rows.csv"), dict(train=40, dev=10)),
+        (dict(data=frame("t"), ood="rows.csv"), dict(train=36, dev=4, rows=10)),
+        (
+            dict(data=frame("t"), ood=[frame("o", 6), "rows.csv"]),
+            dict(train=36, dev=4, ood=6, ood2=10),
+        ),
+    ],
+)
+def test_a_keyword_that_takes_a_file_takes_a_table(keywords, sizes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame("f", 10).to_csv("rows.csv", index=False)
+    assert {name: len(rows) for name, rows in fit(**keywords, **QUICK).splits.items()} == sizes
+
+
+def test_a_table_can_be_scored_beside_a_tasks_own_tests(splits):
+    result = fit(task="toy", ood=splits["ood"].take(range(7)), max_train=50, **QUICK)
+    assert [scores["rows"] for scores in result.scores["naive"].values()] == [2000, 2000, 7]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    fit(frame("t"), **QUICK, out="~/x")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert open_run("~/x").folder == tmp_path / "home/x"
+
+
+def test_a_command_runs_with_its_output_redirected(tmp_path):
+    frame("t").to_csv(tmp_path / "rows.csv", index=False)
+    with redirect_stdout(io.StringIO()) as out:
+        run_command(lambda: data_command([str(tmp_path / "rows.csv")]))
+    assert "40" in out.getvalue()
+
+
+def test_fit_leaves_the_process_as_it_was(splits, tiny_bert):
     def state():
         logging = transformers.logging
         generators = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[2]
         return generators, logging.get_verbosity(), logging.is_progress_bar_enabled()
 
-    def change_the_allocator():
-        raise AssertionError("150 rows are not very large data")
-
-    monkeypatch.setattr("bai_min.run.full.reusing_memory", change_the_allocator)
     transformers.logging.set_verbosity_warning()
     transformers.logging.enable_progress_bar()
     before = state()
-    fit(splits, model=tiny_bert, steps=1, stratify_steps=2)
+    fit(splits, model=tiny_bert, method="bai", steps=1, stratify_steps=2)
     assert state() == before
 
 
-def test_help_has_every_option_once_with_a_beginners_first(command):
-    status, page, _ = command(train_command, "--help")
+def test_help_all_has_every_option_once(command):
+    status, page, _ = command(train_command, "--help-all")
     listed = [line.split()[0] for line in page.splitlines() if line.startswith("  --")]
-    assert status == 0 and sorted(listed) == sorted(flag(spec.name) for spec in fields(Options))
-    assert listed[:4] == ["--task", "--train", "--preset", "--method"]
-    assert "(default: 5 2," in " ".join(page.split())
+    flags = [
+        "--" + spec.name.replace("_", "-") for spec in fields(Options) if spec.metadata["help"]
+    ]
+    assert status == 0 and sorted(listed) == sorted([*flags, "--help-all"])
+    assert "(default: 5 2)" in " ".join(page.split())
 
 
-def test_a_flag_that_lists_things_can_be_repeated():
-    parser = options_module.Parser("test", "")
-    given = parser.parse_args("--ood a --ood b c --envs 3 --envs 4".split())
-    assert (given.ood, given.envs) == (["a", "b", "c"], [4])
+def test_a_flag_that_lists_things_can_be_repeated(command):
+    for name in "abc":
+        frame(name).to_csv(f"{name}.csv", index=False)
+    command(train_command, *"--train a.csv --model toy --ood b.csv --ood c.csv --out run".split())
+    assert list(open_run("run").scores["naive"]) == ["dev", "b", "c"]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -99,34 +141,23 @@ def test_a_held_out_split_keeps_copies_on_one_side(seed):
     assert 30 <= len(hold_out(rows, seed)[1]) < 60
 
 
-def test_an_old_edition_holds_out_as_it_did_and_without_copies_so_does_the_new():
-    def dev(texts, edition):
-        rows = Pairs(texts, None, ["a", "b"] * 10)
-        return prepare({"train": rows}, "ab", Options(train="rows", edition=edition))["dev"].text_a
+def test_older_runs_held_out_without_regard_to_copies_and_otherwise_alike():
+    def dev(texts, parts_copies):
+        return hold_out(Pairs(texts, None, ["a", "b"] * 10), 0, parts_copies)[1].text_a
 
     distinct = [str(i) for i in range(20)]
     first_two = sorted(random.Random(0).sample(range(20), 20)[:2])
-    assert dev(distinct, 2) == dev(distinct, 3) == [str(i) for i in first_two]
+    assert dev(distinct, True) == dev(distinct, False) == [str(i) for i in first_two]
     twice = distinct[:10] * 2
-    assert len(set(dev(twice, 2))) == 2 and len(set(dev(twice, 3))) == 1
-
-
-@pytest.mark.parametrize(
-    "file, cause", [("adapter_config.json", "merge_and_unload"), ("model_head.pkl", "SetFit")]
-)
-def test_a_folder_that_is_not_a_whole_classifier_is_named(splits, tiny_bert, tmp_path, file, cause):
-    if cause == "SetFit":  # its folder has a whole encoder too
-        shutil.copytree(tiny_bert, tmp_path, dirs_exist_ok=True)
-    (tmp_path / file).write_text("{}", encoding="utf-8")
-    with pytest.raises(InputError, match=cause):
-        fit(splits, repair=tmp_path)
+    assert len(set(dev(twice, True))) == 2 and len(set(dev(twice, False))) == 1
 
 
 def test_a_remedy_with_several_values_is_valid_python():
     rows = [{"text": f"row {i}", "label": i % 3 - 1} for i in range(60)]
     with pytest.raises(InputError) as refusal:
         fit(rows, **QUICK)
-    assert "labels=['-1', '0', '1'] to keep it" in str(refusal.value)
+    assert 'labels=["-1", "0", "1"] to keep' in str(refusal.value)
+    assert fit(rows, labels=["-1", "0", "1"], **QUICK).classes == ["-1", "0", "1"]
 
 
 def test_numpy_numbers_are_taken_as_options():

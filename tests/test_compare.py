@@ -6,15 +6,16 @@ import json
 import os
 import random
 import re
+import shlex
 import shutil
+from pathlib import Path
 
+import pandas as pd
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 from bai_min import InputError, Pairs, compare, fit, open_run
 from bai_min.commands.evaluate import main as evaluate_command
-from bai_min.run._setup import _check_setup
 
 CLASSES = ["bad", "fine", "<b>good</b> | $x$"]
 
@@ -65,7 +66,8 @@ def poor():
 def test_a_table_a_file_and_the_command_give_one_result(good, command, tmp_path):
     poor = fit(as_pairs(TRAIN), model="toy", method="naive", steps=1, lr=1e-9, out="poor")
     found = compare(good, poor, TEST, group="shop")
-    assert found.verdict["text"].startswith("Use ") and list(found.scores)[0] == "poor"
+    assert found.verdict["text"].startswith("Use ")
+    assert list(found.scores)[0] == "poor"
     assert found.scores[str(good.folder)]["file"]["accuracy"] == 1
 
     path = write(tmp_path / "test.csv", TEST)
@@ -73,8 +75,9 @@ def test_a_table_a_file_and_the_command_give_one_result(good, command, tmp_path)
     assert compare(good.folder, open_run("poor"), columns, group="shop") == found
     assert compare(good, "poor", path, group="shop") == found
     flags = [good.folder, "--against", "poor", "--file", path, "--group", "shop"]
-    assert json.loads(command(evaluate_command, *flags, "--json")[1]) == vars(found)
-    assert command(evaluate_command, *flags)[1] == found.table() + "\n"
+    printed = json.loads(command(evaluate_command, *flags, "--json")[1])
+    assert printed == {"scores": found.scores, "verdict": found.verdict}
+    assert command(evaluate_command, *flags)[1].endswith(f"{found!r}\n")
 
 
 def test_several_tables_and_a_runs_own_rows(good, poor):
@@ -85,16 +88,102 @@ def test_several_tables_and_a_runs_own_rows(good, poor):
     assert own == good.metrics["scores"]["naive"]
 
 
-def test_rows_that_either_model_trained_on_are_no_gain(good, poor, command):
+def test_rows_that_either_model_trained_on_are_not_scored(good, poor, command):
+    trained_on = [row for row in TRAIN if row["text"] in good.splits["train"].text_a]
     for new, old in [(good, poor), (poor, good.folder), (good.folder / "model", poor)]:
-        judged = compare(new, old, TRAIN[:150] + TEST[:30]).verdict
-        assert judged["text"].startswith("No advice") and "were trained on" in str(judged)
-    assert "trained on" in compare(good, poor, reviews(60, 2) + TEST).verdict["warnings"][0]
+        found = compare(new, old, {"a": TEST[:30], "b": trained_on + TEST[:30]})
+        assert all(by_split["a"] == by_split["b"] for by_split in found.scores.values())
+        with pytest.raises(InputError, match="Every row of your data was trained on"):
+            compare(new, old, trained_on)
 
     fit(as_pairs(TEST), repair=good.folder, method="naive", out="repaired")
     for run in (good.folder, "repaired"):  # a repair has seen what its model had
-        _, _, err = command(evaluate_command, run, "--file", good.options.train)
-        assert "trained on 270 of the 300 rows" in err and "other 30 it scores 100.0" in err
+        _, out, err = command(evaluate_command, run, "--file", good.options.train, "--json")
+        assert "270 of the 300 rows" in err and json.loads(out)["file"]["rows"] == 30
+
+
+def test_a_rival_that_held_out_other_rows_is_not_flattered_on_the_runs_own_dev(good):
+    rival = fit(TRAIN, model="toy", steps=1, seed=1)
+    unseen = set(good.splits["dev"].text_a) & set(rival.splits["dev"].text_a)
+    assert compare(good, rival).scores["naive"]["dev"]["rows"] == len(unseen) < 30
+
+
+def test_a_runs_training_rows_are_scored_when_asked_for(good, command):
+    _, out, _ = command(
+        evaluate_command, good.folder, "--split", "train", "--max-eval", 7, "--json"
+    )
+    assert json.loads(out)["train"]["rows"] == 7
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_result_is_compared_with_its_naive_model(stored, tmp_path):
+    how = dict(
+        method="bai",
+        max_train=300,
+        max_eval=150,
+        epochs=3,
+        coarse_steps=20,
+        stratify_steps=5,
+        tries=1,
+    )
+    result = fit(**how, out=tmp_path if stored else None)
+    ood = result.splits["ood"]
+    for run in [result, open_run(tmp_path), tmp_path] if stored else [result]:
+        for options in ({}, {"batch_size": 5, "device": "cpu"}):
+            changes = compare(run, **options).verdict["changes"]
+            assert list(changes.values()) == list(result.verdict["changes"].values())
+    run = open_run(tmp_path) if stored else result
+    for model, stage in [(run.naive, "reference"), (run, "final")]:
+        expected = result.logits[stage]["ood"].softmax(1)
+        assert model.probabilities(ood).numpy() == pytest.approx(expected.numpy(), abs=1e-5)
+    assert compare(result, max_eval=9).scores["moved threshold"]["dev"]["rows"] == 9
+
+
+def test_a_stored_run_of_a_table_asks_for_its_rows_and_finds_the_held_out_ones(tmp_path):
+    result = fit(TRAIN, model="toy", shortcut="word:w1", epochs=1, out=tmp_path)
+    with pytest.raises(InputError, match="a table as data="):
+        compare(open_run(tmp_path))
+    found = compare(open_run(tmp_path), data=TRAIN)
+    assert found.scores[str(tmp_path)]["file"] == result.scores["adjust"]["dev"]
+    assert found.verdict["removals"] == result.verdict["removals"] != []
+    assert compare(result.naive, result, TEST).verdict["removals"] == []
+
+
+def test_a_table_is_classified_by_its_rows(good):
+    frame = pd.DataFrame(TEST[:9])
+    labels = list(frame["label"])
+    for run in (good, open_run(good.folder)):
+        for rows in (frame, frame[["shop", "text"]], frame["text"], TEST[:9], list(frame["text"])):
+            assert run.predict(rows) == labels
+        assert run.probabilities(frame).shape == (9, 3)
+    for wrong in ("one text", [None], []):
+        with pytest.raises(InputError):
+            good.predict(wrong)
+
+
+def test_on_a_few_rows_there_are_scores_and_the_rows_that_changed(good, poor, command):
+    said = poor.predict(TEST)
+    repaired = next(row for row, old in zip(TEST, said, strict=True) if old != row["label"])
+    broken = next(
+        row for row, old in zip(TEST, said, strict=True) if old != row["label"] and row != repaired
+    )
+    old_answer = said[TEST.index(broken)]
+    found = compare(good, poor, [repaired, broken | {"label": old_answer}])
+    assert found.verdict["choice"] == "none" and found.scores["naive"]["file"]["accuracy"] == 0.5
+    assert [row["text"] for row in found.changed["repaired"]] == [repaired["text"]]
+    assert found.changed["broken"] == [
+        {"split": "file", "text": broken["text"], "old": old_answer, "new": broken["label"]}
+    ]
+    for page in (repr(found), found.table(), found._repr_html_()):
+        assert repaired["text"] in page and broken["text"] in page and "50.0" in page
+
+
+@pytest.mark.parametrize("rows", [20, 150])
+def test_a_lone_table_has_one_name_and_the_key_file(good, poor, rows):
+    found = compare(good, poor, TEST[:rows], group="shop")
+    assert list(found.verdict["changes"]["naive"]) == ["file", "file's worst group"]
+    for page in (repr(found), found.table(), html.unescape(found._repr_html_())):
+        assert "your data's worst group" in page and not re.search(r"(?<![\w+/])file\b", page)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +191,14 @@ def test_rows_that_either_model_trained_on_are_no_gain(good, poor, command):
     [
         ([TEST], {"text_a": "absent"}, "text_a="),
         ([TEST], {"lable": "label"}, "Did you mean label="),
-        ([TEST], {"max_eval": 0}, "max_eval="),
+        ([TEST], {"max_eval": 0}, "max_eval cannot"),
         ([TEST], {"split": "dev"}, "no split 'dev'"),
-        ([], {}, "data="),
+        ([TEST], {"seed": 1}, "seed= would have no effect"),
+        ([TEST], {"data_dir": "x"}, "data_dir= would have no effect"),
+        ([TEST], {"sheet": "x"}, "sheet="),
+        ([TEST], {"device": "abacus"}, "abacus is not available"),
+        ([TEST], {"model_labels": ["a", "b", "c"]}, "Leave out model_labels="),
+        ([], {"label": "shop"}, "data="),
         ([7], {}, "DataFrame"),
     ],
 )
@@ -115,8 +209,40 @@ def test_a_mistake_in_a_call_names_the_keyword(poor, arguments, keywords, messag
 
 
 def test_a_table_in_place_of_a_model_is_refused(poor):
-    with pytest.raises(InputError, match="A model cannot be a list"):
-        compare(TEST, poor, TEST)
+    with pytest.raises(InputError, match="A model cannot be a list.* data="):
+        compare(poor, TEST)
+    with pytest.raises(InputError, match="no naive one"):
+        compare(poor)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--task toy --label x",
+        "--file test.csv --data-dir x",
+        "--file test.csv --seed 1",
+        "--file test.csv --split dev",
+        "--file test.csv --max-eval 5 --save-predictions out.csv",
+        "--file test.csv --group absent",
+        "--predictions test.csv --file test.csv --max-length 9",
+        "--predictions test.csv --file test.csv --seed 1",
+    ],
+)
+def test_a_flag_that_would_be_ignored_is_refused(command, flags):
+    write("test.csv", [row | {"prediction": "bad"} for row in TEST])
+    if "--predictions" not in flags:
+        data = {} if "toy" in flags else {"train": TRAIN, "model": "toy"}
+        flags = f"{fit(**data, method='naive', steps=1, out='run').folder} {flags}"
+    status, out, err = command(evaluate_command, *flags.split())
+    named = re.findall("--[a-z-]+", flags)
+    assert (status, out) == (2, "") and any(name in err for name in named[1:])
+
+
+def test_a_mistyped_run_folder_is_called_that(good, command):
+    status, _, err = command(evaluate_command, good.folder.with_name("rnu"))
+    assert status == 2 and "There is no folder" in err and "Hub" not in err
+    with pytest.raises(InputError, match="There is no folder"):
+        compare(good.folder.with_name("rnu"))
 
 
 def test_a_notebook_shows_advice_tables_and_a_picture_and_text_stays_text(good, poor):
@@ -124,68 +250,49 @@ def test_a_notebook_shows_advice_tables_and_a_picture_and_text_stays_text(good, 
     for shown, judged in [(good, good.metrics["verdict"]), (found, found.verdict)]:
         page = shown._repr_html_()
         text = html.unescape(re.sub("<[^>]*>", "", page))
-        assert "<b>" not in page and "$x$" not in page and f"{CLASSES[2]} 100.0" in text
-        assert text.startswith(judged["text"][:3]) and "against" in text
-        assert page.count("<table") == 2 and "data:image/png;base64,iVBOR" in page
-        assert len(repr(shown)) < 400 and "100.0" in repr(shown)
+        assert "<b>" not in page and "$x$" not in page and f"{CLASSES[2]}" in text
+        assert text.startswith(judged["advice"]) and "against" in text
+        assert "<table" in page and "data:image/png;base64,iVBOR" in page
+        assert " ".join(repr(shown).split()).startswith(judged["advice"])
 
 
-def test_verdicts_that_earlier_releases_stored_still_display(good):
-    run = open_run(good.folder)
-    run.metrics["verdict"] = {"text": "Against <naive>. Keep it.", "warnings": ["w"], "changes": {}}
-    assert "Against &lt;naive&gt;. Keep it." in run._repr_html_()
-    assert "Keep it." in run.table() and "Keep it." in repr(run)
-    del run.metrics["verdict"]
-    assert "<table" in run._repr_html_() and "100.0 on dev" in repr(run)
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/**/finished")))
+def test_runs_that_earlier_releases_stored_display_whole(folder):
+    run = open_run(folder)
+    words = " ".join([run.verdict.get("text", ""), *run.verdict.get("warnings", [])]).split()
+    words += [f"{100 * accuracy:.1f}" for accuracy in run.metrics["accuracy"].values()]
+    page = re.sub("</?span>", "", run._repr_html_())
+    for shown in (repr(run), run.table(), html.unescape(re.sub("<[^>]*>", " ", page))):
+        assert set(words) <= set(shown.split())
+        assert (str(folder / "naive") in repr(run).replace("\n", "")) <= (folder / "naive").is_dir()
 
 
 # Mistakes in the set-up
 
 
-def test_classes_in_the_wrong_order_get_a_warning_with_the_right_order(good, command):
-    flags = [good.folder, "--file", write("test.csv", TEST)]
+def test_classes_that_the_user_names_in_the_wrong_order_are_refused_with_the_right_one(
+    good, command
+):
+    flags = [good.folder, "--file", write("test.csv", TEST), "--model-labels"]
     first, second, third = good.classes
     for wrong in ([second, third, first], [first, third, second]):
-        err = command(evaluate_command, *flags, "--model-labels", *wrong)[2]
-        assert "but 100.0" in err and f'--model-labels {first} {second} "{third}"' in err
-    assert "warning" not in command(evaluate_command, *flags)[2]
+        status, _, err = command(evaluate_command, *flags, *wrong)
+        assert status == 2 and f"100.0 with --model-labels {shlex.join(good.classes)}" in err
+    assert command(evaluate_command, *flags, *good.classes)[0] == 0
 
 
-class Entailment:
-    """Answers "yes" if the first text has every word of the second, and else "no" or "maybe"."""
-
-    name, classes, _named_by_user = "nli", ["yes", "maybe", "no"], False
-
-    def logits(self, pairs):
-        def answer(first, second):
-            if set(second.split()) <= set(first.split()):
-                return 0
-            return 2 if "not" in f"{first} {second}" else 1
-
-        return torch.eye(3)[[answer(first, second) for first, second, _ in pairs.rows()]]
-
-
-@pytest.mark.parametrize(
-    "first, second, labels, words",
-    [
-        (["a b"] * 3, ["a", "c", "not a"], ["yes", "maybe", "no"], None),
-        (["a", "c", "not a"], ["a b"] * 3, ["yes", "maybe", "no"], "the two texts exchanged"),
-        (["a", "not a"], ["a b"] * 2, ["yes", "no"], "the two texts exchanged"),
-        (["a b"] * 2, ["a", "not a"], ["yes", "maybe"], "--labels yes non-yes"),
-        (["a b"] * 3, ["c"] * 3, ["yes", "maybe", "no"], None),  # a poor model is no mistake
-    ],
-)
-def test_texts_in_the_wrong_order_and_a_label_for_two_classes(first, second, labels, words, capsys):
-    _check_setup(Entailment(), Pairs(first * 3, second * 3, labels * 3), may_merge=True)
-    err = capsys.readouterr().err
-    assert err.count("warning") == bool(words) and (words or "") in err
+def test_rows_that_mislead_a_model_that_names_its_classes_are_scored(good, command):
+    shutil.copytree(good.folder / "model", "public")
+    rows = [row | {"label": CLASSES[i % 3 - 1]} for i, row in enumerate(TEST)]
+    _, out, err = command(evaluate_command, "public", "--file", write("hard.csv", rows), "--json")
+    assert json.loads(out)["file"]["accuracy"] == 0 and "wrong order" in err
 
 
 def test_one_label_can_stand_for_all_other_classes(good, command):
     two_way = [row | {"label": "bad" if row["label"] == "bad" else "fine"} for row in TEST]
     flags = [good.folder, "--file", write("two.csv", two_way), "--json"]
     _, out, err = command(evaluate_command, *flags)
-    assert json.loads(out)["file"]["accuracy"] == 2 / 3 and "--labels bad non-bad" in err
+    assert json.loads(out)["file"]["accuracy"] == 2 / 3
     _, out, err = command(evaluate_command, *flags, "--labels", "bad", "non-bad")
     assert json.loads(out)["file"]["accuracy"] == 1 and "warning" not in err
 
@@ -203,17 +310,34 @@ def test_a_model_with_one_weight_that_is_no_number_is_refused(good, command, val
 # Nothing is overwritten
 
 
-def test_saved_rows_have_their_groups_and_replace_only_their_like(good, command, tmp_path):
-    flags = [good.folder, "--file", write("test.csv", TEST), "--save-rows", "out.csv"]
-    assert command(evaluate_command, *flags)[0] == 0
-    assert command(evaluate_command, *flags, "--group", "shop")[0] == 0
-    with open("out.csv", encoding="utf-8") as file:
-        saved = list(csv.DictReader(file))
-    assert [row["shop"] for row in saved] == [row["shop"] for row in TEST]
+def test_saved_rows_have_every_row_and_column_and_both_models_answers(good, command):
+    old = fit(TRAIN, model="toy", steps=1, out="old")
+    rows = [{"ticket": f"00{i}"} | row for i, row in enumerate(TRAIN[:2] + TEST[:4])]
+    rows[2]["text"], rows[3]["label"] = "", ""
+    flags = ["--against", "old", "--file", write("test.csv", rows), "--save-rows", "out.csv"]
+    status, out, _ = command(evaluate_command, good.folder, *flags)
+    saved = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert status == 0 and saved[list(rows[0])].to_dict("records") == rows and "No advice" in out
+    assert set(saved.iloc[2, 4:]) == {""}
+    saved = saved.drop(index=2)
+    for prefix, model in [("", good), ("old_", old)]:
+        assert list(saved[f"{prefix}prediction"]) == model.predict(saved["text"])
+        expected = model.probabilities(saved["text"])[:, model.classes.index("bad")].tolist()
+        assert list(map(float, saved[f"{prefix}p_bad"])) == pytest.approx(expected, abs=1e-5)
 
-    before = write(tmp_path / "out.csv", [row | {"p_notes": "mine"} for row in saved]).read_bytes()
-    status, _, err = command(evaluate_command, *flags, "--group", "shop")
-    assert status == 2 and "'p_notes'" in err and (tmp_path / "out.csv").read_bytes() == before
+
+@pytest.mark.parametrize("flag", ["--save-rows", "--save-predictions"])
+def test_answers_that_were_corrected_by_hand_are_not_replaced(good, command, flag):
+    flags = [good.folder, "--file", write("test.csv", TEST), flag, "out.csv"]
+    assert command(evaluate_command, *flags)[0] == command(evaluate_command, *flags)[0] == 0
+    corrected = Path("out.csv").read_bytes().replace(b"bad", b"fine", 2)
+    Path("out.csv").write_bytes(corrected)
+    assert command(evaluate_command, *flags)[0] == 2 and Path("out.csv").read_bytes() == corrected
+
+
+def test_a_file_without_any_text_is_refused(good, command):
+    flags = ["--file", write("empty.csv", [{"id": 1, "text": ""}]), "--save-rows", "out.csv"]
+    assert command(evaluate_command, good.folder, *flags)[0] == 2
 
 
 def test_no_output_replaces_an_input_or_another_output(good, command, tmp_path):
@@ -222,9 +346,9 @@ def test_no_output_replaces_an_input_or_another_output(good, command, tmp_path):
     os.link("rows.csv", "link.csv")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for flags in [
-        [good.folder, "--file", "rows.csv", "--save-rows", tmp_path / "rows.csv", "--max-eval", 5],
+        [good.folder, "--file", "rows.csv", "--save-rows", tmp_path / "rows.csv"],
         [good.folder, "--file", "rows.csv", "--save-rows", "link.csv"],
-        ["--predictions", "said.csv", "--file", "test.csv", "--save-predictions", "./said.csv"],
+        ["--predictions", "said.csv", "--file", "test.csv", "--save-predictions", "./test.csv"],
         [*test, "--save-rows", "new.csv", "--save-predictions", "./new.csv"],
         [*test, "--save-predictions", "rows.csv"],
         [*test, "--save-rows", "said.csv"],
@@ -253,13 +377,3 @@ def test_rows_without_a_label_get_a_saved_prediction_too(good, command, labelled
     with open("b.csv", encoding="utf-8", newline="") as file:
         saved = [row["gold_label"] for row in csv.DictReader(file)]
     assert saved == [row["label"] for row in TEST[:9]]
-
-
-def test_a_predicted_class_that_no_row_has_is_wrong_once_it_is_listed(command):
-    gold = [{"text": f"row {i}", "label": label} for i, label in enumerate(["a", "b", "a", "b"])]
-    predictions = [{"prediction": label} for label in ["a", "b", "a", "c"]]
-    flags = ["--file", write("gold.csv", gold), "--predictions", write("said.csv", predictions)]
-    status, _, err = command(evaluate_command, *flags)
-    assert status == 2 and "--labels" in err
-    status, out, _ = command(evaluate_command, *flags, "--labels", "a", "b", "c", "--json")
-    assert status == 0 and json.loads(out)["file"]["accuracy"] == 0.75

@@ -1,12 +1,14 @@
 """Scores, and the command that scores anyone's model or predictions."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
 from pytest import approx
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from bai_min import fit
 from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.evaluate import answers, auc, matching_offsets, score
 from bai_min.reader.tasks import TASKS
@@ -121,4 +123,59 @@ def test_predictions_never_overwrite_another_file(command, classifier, tmp_path)
 
 def test_an_encoder_without_a_classifier_is_not_scored(command, tiny_bert):
     status, _, err = command(evaluate_command, tiny_bert, "--task", "toy")
-    assert status == 2 and "no trained classifier" in err
+    assert status == 2 and "no classifier" in err
+
+
+def write(name, header, *columns):
+    lines = [header, *(",".join(map(str, row)) for row in zip(*columns, strict=True))]
+    Path(name).write_text("\n".join(lines), encoding="utf-8")
+    return name
+
+
+def scores_of(command, *arguments):
+    status, out, err = command(evaluate_command, *arguments, "--json")
+    assert status == 0, err
+    return json.loads(out)["file"]
+
+
+def test_the_auc_of_predictions_comes_from_their_probabilities_or_not_at_all(command):
+    rows = write("rows.csv", "text,label", "abcd", ["bad", "bad", "good", "good"])
+    said = ["bad", "bad", "bad", "good"]
+    write("ranked.csv", "p_bad,p_good,prediction", [0.9, 0.8, 0.6, 0.1], [0.1, 0.2, 0.4, 0.9], said)
+    ranked = scores_of(command, "--predictions", "ranked.csv", "--file", rows)
+    assert (ranked["accuracy"], ranked["auc"]) == (0.75, 1)
+    hard = write("hard.csv", "prediction", said)
+    assert "auc" not in scores_of(command, "--predictions", hard, "--file", rows)
+
+
+def test_a_class_that_is_only_predicted_counts_in_macro_f1_once_it_is_listed(command):
+    flags = ["--file", write("rows.csv", "text,label", "wxyz", "abab")]
+    flags += ["--predictions", write("said.csv", "prediction", "abac")]
+    status, _, err = command(evaluate_command, *flags)
+    assert status == 2 and "--labels" in err
+    scores = scores_of(command, *flags, "--labels", "a", "b", "c")
+    assert scores["accuracy"] == 0.75 and scores["macro_f1"] == approx((1 + 2 / 3 + 0) / 3)
+
+
+STARS = ["awful", "poor", "fine", "good", "superb"]
+
+
+def stars(name, most, rows):
+    numbers = [i % most + 1 for i in range(rows)]
+    texts = [f"{STARS[n - 1]} star{n} level{n} {name[:2]}{i}" for i, n in enumerate(numbers)]
+    return write(name, "text,label,corrected", texts, numbers, [6 - n for n in numbers])
+
+
+def test_what_a_label_means_is_stored_with_the_run_and_a_flag_is_still_obeyed(command):
+    fit(train=stars("train.csv", 5, 300), labels=STARS, model="toy", epochs=8, out="run")
+    test = ["run", "--file", stars("no-five.csv", 4, 40)]
+    assert scores_of(command, *test)["per_class"] == dict.fromkeys(STARS[:4], 1)
+    assert scores_of(command, *test, "--label", "corrected")["accuracy"] == 0.25
+    status, out, err = command(evaluate_command, *test, "--label", "corected")
+    assert (status, out) == (2, "") and "corected" in err
+
+
+def test_help_fits_two_screens(command):
+    status, page, _ = command(evaluate_command, "--help")
+    assert status == 0 and len(page.splitlines()) <= 48 and "--against" in page
+    assert "--model-labels" in command(evaluate_command, "--help-all")[1]

@@ -1,7 +1,8 @@
-"""Progress in a log, a terminal and a real notebook, and the colours and names of a plot."""
+"""What a real notebook shows, and that a user's text stays text in every page, table and plot."""
 
-import sys
-from types import SimpleNamespace
+import html
+import re
+from itertools import combinations
 
 import nbformat
 import pytest
@@ -9,119 +10,151 @@ from matplotlib.colors import to_rgb
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
-from bai_min.output import messages, plots
-from bai_min.output.messages import Progress
+from bai_min import InputError
+from bai_min.output import plots
+from bai_min.output.files import as_csv, unguard
+from bai_min.output.messages import note
+from bai_min.output.tables import Table, as_html, as_latex, as_markdown, as_text
 
-# The clock is replaced, so that each update comes a second after the last.
 SET_UP = """
-from types import SimpleNamespace
-from bai_min.output import messages
+from pathlib import Path
+from bai_min import fit
+from bai_min.output import plots
+from bai_min.output.messages import quiet
 
-clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-messages.time = clock
+rows = [{"text": f"row {i}", "label": "ab"[i % 2]} for i in range(40)]
+Path("rows.csv").write_text("text,label\\nfine,a\\ndull,b", encoding="utf-8")
+Path("slow_import.py").write_text("raise KeyboardInterrupt", encoding="utf-8")
 
-def work(name, steps=4, stop_at=None):
-    progress = messages.Progress(name, steps)
-    for done in range(1, steps + 1):
-        if done == stop_at:
-            raise KeyboardInterrupt
-        clock.now += 1
-        progress.update(done)
-    messages.note(f"{name} is done")
+def stopped(run):
+    raise KeyboardInterrupt
+
+def stopped_in_an_import(run):
+    import slow_import
+
+def try_method(name):
+    try:
+        fit(rows, model="toy", method=f"__main__.{name}")
+    except KeyboardInterrupt:
+        pass
 """
 CELLS = {
-    "two stages": "work('fine'); work('<b>$coarse$')",
-    "interrupted": "work('stopped', stop_at=3)",
-    "quiet": "with messages.quiet(): work('hidden')",
-    "one step": "work('short', steps=1)",
+    "result": "fit(rows, model='toy', steps=2)",
+    "quiet": "with quiet(): fit(rows, model='toy', steps=2)",
+    "picture": "plots.causal_graph()",
+    "mistake": "fit(rows, epoch=1)",
+    "command": "%run -m bai_min.data rows.csv",
+    "after a stop": "try_method('stopped'); fit(rows, model='toy', steps=2)",
+    "after a stop in an import": "try_method('stopped_in_an_import'); fit(rows, model='toy')",
 }
 
 
 @pytest.fixture(scope="module")
-def kernel():
-    """Of each cell, its stored outputs and the (id, text) of every display that the kernel sent."""
-    sent = []
-
-    class Client(NotebookClient):
-        def process_message(self, message, cell, index):
-            if message["msg_type"].endswith("display_data"):
-                content = message["content"]
-                sent.append((index, content["transient"]["display_id"], content["data"]))
-            return super().process_message(message, cell, index)
-
+def outputs(tmp_path_factory):
+    """Each cell's outputs, from a real kernel."""
     notebook = new_notebook(cells=[new_code_cell(code) for code in (SET_UP, *CELLS.values())])
-    Client(notebook, allow_errors=True, coalesce_streams=True).execute()
+    resources = {"metadata": {"path": tmp_path_factory.mktemp("kernel")}}
+    NotebookClient(notebook, allow_errors=True, resources=resources).execute()
     nbformat.validate(notebook)
-    return {
-        name: (
-            notebook.cells[index].outputs,
-            [display[1:] for display in sent if display[0] == index],
-        )
-        for index, name in enumerate(CELLS, start=1)
-    }
+    return {name: cell.outputs for name, cell in zip(CELLS, notebook.cells[1:], strict=True)}
 
 
-def test_in_a_notebook_all_stages_share_one_bar_of_plain_text(kernel):
-    _, displays = kernel["two stages"]
-    assert len({display_id for display_id, _ in displays}) == 1
-    assert all(list(data) == ["text/plain"] for _, data in displays)
-    texts = [data["text/plain"] for _, data in displays]
-    assert texts[1] == "█" * 15 + "░" * 15 + " fine: 2 of 4, 2 s left"
-    assert texts[3] == "" and texts[6].endswith("<b>$coarse$: 3 of 4, 1 s left")
+def test_a_notebook_shows_notes_not_in_red_and_then_the_result(outputs):
+    assert {output.name for output in outputs["result"] if "name" in output} == {"stdout"}
+    assert "<table" in outputs["result"][-1].data["text/html"] and outputs["quiet"] == []
+    assert outputs["picture"][-1].data["image/png"].startswith("iVBOR")
 
 
-@pytest.mark.parametrize(
-    "cell, printed", [("two stages", "fine is done\n<b>$coarse$ is done\n"), ("interrupted", "")]
-)
-def test_a_stored_notebook_keeps_the_notes_and_nothing_of_the_bar(kernel, cell, printed):
-    outputs, _ = kernel[cell]
-    assert [output.data for output in outputs if "data" in output] == [{"text/plain": ""}]
-    assert "".join(output.get("text", "") for output in outputs) == printed
+def test_a_mistake_in_a_notebook_is_one_line(outputs):
+    (line,) = outputs["mistake"][-1].traceback
+    assert line.startswith("InputError: There is no option 'epoch'. Did you mean epochs=")
 
 
-def test_each_cell_has_its_own_bar_and_quick_or_quiet_work_has_none(kernel):
-    first, second = (kernel[cell][1][0][0] for cell in ("two stages", "interrupted"))
-    assert first != second
-    assert kernel["quiet"] == ([], []) and kernel["one step"][1] == []
+def test_a_command_runs_in_a_notebook(outputs):
+    assert {output.output_type for output in outputs["command"]} == {"stream"}
+    assert "fine" in "".join(output.text for output in outputs["command"])
 
 
-def test_a_log_gets_a_line_every_half_minute_and_counts_from_where_it_resumed(monkeypatch, capsys):
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(messages, "time", clock)
-    progress = Progress("fine", 1009, done=1000)
-    for done in range(1001, 1010):
-        clock.now += 10
-        progress.update(done)
-    lines = ["fine: 1,003 of 1,009, 60 s left", "fine: 1,006 of 1,009, 30 s left"]
-    assert capsys.readouterr().err.splitlines() == lines
+def test_after_a_stop_the_next_call_works_or_says_to_restart(outputs):
+    assert outputs["after a stop"][-1].output_type == "execute_result"
+    assert "Restart the kernel" in outputs["after a stop in an import"][-1].evalue
 
 
-def test_a_terminal_gets_a_bar_that_is_wiped_at_the_end(monkeypatch, capsys):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    progress = Progress("fine", 4)
-    progress.bar.delay = progress.bar.mininterval = 0
-    progress.update(2)
-    progress.update(4)
-    written = capsys.readouterr().err
-    assert "2/4" in written and "\n" not in written
-    assert written.endswith("\r") and written.split("\r")[-2].isspace()
+# A user's text
+
+TEXT = "<img src=x> *a* _b_ $c$ | [d](http://e) \\f &amp; 50% #1 \x1b[2J\nnext"
+SHOWN = TEXT.replace("\x1b", " ").replace("\n", " ")
+REPORT = [TEXT, Table([TEXT, "b"], [["c", TEXT]])]
 
 
-def test_compared_models_keep_their_names_and_never_share_a_colour():
-    names = ["_mine", r"runs/$\oops$", "a", "b", "adjust"]
-    figure = plots.comparison({name: {"dev": dict(accuracy=0.7, majority=0.5)} for name in names})
-    bars = figure.axes[0].patches
-    assert len({bar.get_facecolor() for bar in bars}) == len(names)
-    assert bars[-1].get_facecolor()[:3] == to_rgb(plots.colour("adjust"))
-    assert len(figure.legends[0].texts) == len(names) + 1  # and the majority class
-    assert figure._repr_png_().startswith(b"\x89PNG")  # read as mathematics, a name would raise
+def test_in_html():
+    page = as_html(REPORT)
+    assert "<img" not in page and not re.search(r"[$\\](?!</span>)", page)
+    assert html.unescape(re.sub("<[^>]*>", "", page)).replace("\n", " ").count(SHOWN) == 3
 
 
-def test_a_long_name_in_the_legend_does_not_squeeze_the_bars():
-    def inches_of_bars(name):
-        figure = plots.comparison({name: {"dev": dict(accuracy=0.7, majority=0.5)}})
-        figure.draw_without_rendering()
-        return figure.axes[0].get_position().width * figure.get_figwidth()
+def test_in_markdown():
+    mistune = pytest.importorskip("mistune")
+    page = mistune.create_markdown(escape=False, plugins=["table", "url", "math"])(
+        as_markdown(REPORT)
+    )
+    assert set(re.findall(r"<(\w+)", page)) == {"p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert html.unescape(page).count(SHOWN.partition("&")[0]) == 3
 
-    long_name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    assert inches_of_bars(long_name) > 0.9 * inches_of_bars("naive")
+
+def test_in_latex():
+    source = as_latex(Table(["a", "b"], [[r"[1] 5% & \input{x}_$^~#", "1 ± 2"]]), "50%")
+    assert r"\caption{50\%}" in source
+    assert r"{[}1{]} 5\% \& \textbackslash{}input\{x\}\_\$\^{}\~{}\# & 1 $\pm$ 2 \\" in source
+
+
+def test_in_a_terminal(command, monkeypatch):
+    def main(_):
+        note(TEXT)
+        print(as_text(REPORT))
+        raise InputError(TEXT)
+
+    monkeypatch.setenv("COLUMNS", "60")
+    _, out, err = command(main)
+    assert "\x1b" not in out + err and err.count("<img") == 2
+    assert max(map(len, out.splitlines())) <= 60 and out.count("next") == 3
+
+
+@pytest.mark.parametrize("text", ["=1+1", " @x", "-a", "'=b"])
+def test_in_a_spreadsheet(text):
+    cell = as_csv(["text"], [[text], ["-1.5"]]).splitlines()
+    assert cell[1:] == [f"'{text}", "-1.5"] and unguard(cell[1]) == text
+
+
+# Plots
+
+
+def bars(*names, splits=("dev",)):
+    figure = plots.comparison(
+        {name: dict.fromkeys(splits, dict(accuracy=0.7, majority=0.5)) for name in names}
+    )
+    figure.draw_without_rendering()  # read as mathematics, a name would raise
+    return figure
+
+
+@pytest.mark.parametrize("new", ["adjust", "bai", "irmv1", r"runs/$\oops$"])
+def test_compared_models_keep_their_names_and_never_share_a_colour(new):
+    figure = bars("_mine", "moved threshold", new)
+    colours = [bar.get_facecolor()[:3] for bar in figure.axes[0].patches]
+    assert len(set(colours)) == 3 and colours[1] == to_rgb(plots.colour("moved threshold"))
+    assert len(figure.legends[0].texts) == 4  # with the commonest label
+
+
+def test_long_names_stay_apart_and_do_not_squeeze_the_bars():
+    folder = "runs/reviews-adjust-laptop-seed0-12345678"
+    long, short = bars(folder, f"{folder}/naive"), bars("a", "b")
+    assert len({text.get_text() for text in long.legends[0].texts}) == 3
+    assert long.axes[0].get_position().width > 0.9 * short.axes[0].get_position().width
+
+
+@pytest.mark.parametrize("splits", [["file"], ["dev", "a", "b", "c", "d", "e"]])
+def test_labels_on_bars_do_not_overlap(splits):
+    (ax,) = bars("naive", "moved threshold", "bai", splits=splits).axes
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert "file" not in [label.get_text() for label in ax.get_yticklabels()]

@@ -5,18 +5,16 @@ import json
 import random
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from pytest import approx
 
-from bai_min import InputError, Options, Pairs, fit, open_run
+from bai_min import InputError, Pairs, fit, open_run
 from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.commands.train import main as train_command
 from bai_min.evaluate import score
-from bai_min.run import Run
 from bai_min.run.splits import with_groups
-from bai_min.run.verdict import paired_change, verdict
+from bai_min.verdict import verdict
 
 
 def distinct(labels, **extra):
@@ -37,27 +35,8 @@ def test_macro_f1_and_groups_by_hand(labelled):
 
 def test_negation_is_the_benchmarks():
     texts = ["No, never.", "He did not go", "It's nothing!", "a no-go"]
-    groups = with_groups(Pairs(["no"] * 4, texts, ["x"] * 4), "negation", "dev").extra["group"]
+    groups = with_groups(Pairs(["no"] * 4, texts, ["x"] * 4), "negation").extra["group"]
     assert groups == ["negation", "no negation", "negation", "no negation"]
-
-
-@pytest.mark.parametrize(
-    "rows, kinds", [(500, [0.7, 0.12, 0.07, 0.11]), (150, [0.4, 0.1, 0.3, 0.2])]
-)
-def test_the_intervals_cover_a_known_difference_95_times_in_100(rows, kinds):
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(1000):
-        kind = rng.choice(4, rows, p=kinds)
-        change = paired_change((kind < 2).tolist(), (kind % 2 == 0).tolist())
-        covered += change.low - 1e-9 <= kinds[1] - kinds[2] <= change.high + 1e-9
-    assert 930 < covered < 970
-
-
-def test_the_worst_groups_interval_is_that_of_its_few_rows():
-    new, old = [True] * 1000 + [True, False] * 10, [True] * 1000 + [False] * 20
-    change = paired_change(new, old, [0] * 1000 + [1] * 20)
-    # Ten of twenty rows are gained. Alone, their exact interval would be 0.27 to 0.73.
-    assert change.value == 0.5 and 0.1 < change.low < 0.27 and 0.73 < change.high < 0.9
 
 
 def judged(**models):
@@ -78,16 +57,31 @@ def judged(**models):
 @pytest.mark.parametrize(
     "naive, moved, ours, advice",
     [
-        ((0.9, 0.5), (0.9, 0.5), (0.8, 0.8), "Use bai if what matters is like ood"),
-        ((0.9, 0.6), (0.9, 0.6), (0.9, 0.8), "Use bai: it gains on ood"),
+        (
+            (0.9, 0.5),
+            (0.9, 0.5),
+            (0.8, 0.8),
+            "30.0 points better on ood, but is 10.0 points worse on dev",
+        ),
+        (
+            (0.9, 0.6),
+            (0.9, 0.6),
+            (0.9, 0.8),
+            "Use BAI: against the naive model it is 20.0 points better on ood",
+        ),
         ((0.9, 0.6), (0.8, 0.8), (0.8, 0.8), "moving its threshold"),
-        ((0.9, 0.3), (0.9, 0.3), (0.9, 0.5), "Keep the naive model"),  # a gain up to chance
-        ((0.9, 0.7), (0.9, 0.7), (0.8, 0.6), "worse than naive training on every split"),
+        ((0.9, 0.3), (0.9, 0.3), (0.9, 0.5), "no better than a constant"),  # a gain up to chance
+        (
+            (0.9, 0.7),
+            (0.9, 0.7),
+            (0.8, 0.6),
+            "Keep the naive model: BAI is 10.0 points worse on dev",
+        ),
         ((0.5, 0.5), (0.5, 0.5), (0.5, 0.5), "Use neither"),
     ],
 )
 def test_the_advice(naive, moved, ours, advice):
-    assert advice in str(judged(naive=naive, moved_threshold=moved, bai=ours))
+    assert advice in judged(naive=naive, moved_threshold=moved, bai=ours)["advice"]
 
 
 def test_one_row_of_a_group_proves_nothing():
@@ -100,8 +94,7 @@ def test_one_row_of_a_group_proves_nothing():
 def test_without_a_naive_model_the_rival_is_the_majority():
     found = judged(jtt=(0.9, 0.5))
     assert found["changes"]["majority"]["dev"]["value"] == approx(0.4)
-    assert found["text"].startswith("jtt can be used on rows like dev, where")
-    assert found["warnings"] == ["jtt shows no gain on the majority class, on ood."]
+    assert found["text"].startswith("You can use jtt on rows like dev, where")
 
 
 def five_classes(rows=1000):
@@ -111,30 +104,20 @@ def five_classes(rows=1000):
     return Pairs(texts, None, [f"c{i % 5}" for i in range(rows)])
 
 
-def test_environments_that_split_by_label_get_a_warning_and_a_remedy_that_works(capsys):
-    loose = dict(model="toy", penalty=100, tries=1)
-    broken = fit(five_classes(), **loose).metrics
-    err = capsys.readouterr().err
-    assert err.index("by-class") < err.index("fine:")
-    assert broken["accuracy"]["dev"] < 0.9 and "worse than naive" in str(broken["verdict"])
-    mended = fit(five_classes(), **loose, stratifier="by-class").metrics
-    assert mended["accuracy"]["dev"] == 1 and mended["verdict"]["warnings"] == []
+def test_where_environments_split_by_label_the_verdict_keeps_the_naive_model():
+    loose = dict(model="toy", method="bai", penalty=100, tries=1)
+    broken = fit(five_classes(), **loose)
+    assert broken.metrics["accuracy"]["dev"] < 0.9 and broken.verdict["choice"] == "old"
+    assert repr(broken).endswith("The model to use is the result's .naive")
+    dev = broken.splits["dev"]
+    assert broken.naive.predict(dev.text_a) == dev.labels
 
 
-def test_one_class_and_too_few_rows_get_their_warnings():
-    texts = [f"word{i % 7} a{i % 23} b{i % 29}" for i in range(500)]
-    labels = ["rare" if i % 60 == 0 else "usual" for i in range(500)]
-    pairs = Pairs(texts, None, labels)
-    data = {"train": pairs.take(range(350)), "dev": pairs.take(range(350, 500))}
-    found = fit(data, model="toy", method="naive", epochs=1).metrics["verdict"]
-    assert all(words in str(found["warnings"]) for words in ("one class, 'usual'", "too small"))
-    assert found["text"].startswith("No advice")
-
-
-def test_the_default_toy_run_has_no_warning_and_its_verdict_comes_last(command, tmp_path):
+def test_the_default_toy_run_has_no_warning_and_the_verdict_that_evaluate_gives(command, tmp_path):
     _, out, err = command(train_command, "--out", "run")
     judged = open_run("run").metrics["verdict"]
-    assert judged["warnings"] == [] and "warning" not in err and out.endswith(judged["text"] + "\n")
+    assert judged["warnings"] == [] and "warning" not in err
+    assert judged["advice"] in " ".join(out.split()) and "run/model" in out
     _, out, _ = command(evaluate_command, "run", "--against", "run/naive", "--json")
     again = json.loads(out)["verdict"]["changes"]
     assert list(again.values()) == list(judged["changes"].values())
@@ -166,28 +149,27 @@ def test_real_groups_lift_the_worst_one(grouped, options):
     metrics = fit(**grouped, **options).metrics
     worst = {name: splits["dev"]["worst_group"] for name, splits in metrics["scores"].items()}
     assert worst["naive"] < 0.1 and worst[options["method"]] > 0.6
-    assert "is like dev's worst group" in metrics["verdict"]["text"]
+    assert "points better on dev's worst group" in metrics["verdict"]["text"]
 
 
-def test_groups_as_environments_and_as_the_selection_rule(grouped, tmp_path, command, capsys):
+def test_groups_as_environments_and_as_the_selection_rule(grouped, tmp_path, command):
     how = dict(stratifier="group", select="worst-group", epochs=1, ood=tmp_path / "other.csv")
-    metrics = fit(**grouped, **how, out="run").metrics
-    assert "other has no column 'shop'" in capsys.readouterr().err
+    metrics = fit(**grouped, **how, method="bai", out="run").metrics
     assert "\\<south\\>" in (tmp_path / "run/environments.md").read_text(encoding="utf-8")
     scores, last = metrics["scores"]["bai"], metrics["stages"][-1]
     assert scores["dev"]["worst_group"] == max(look["accuracy"] for look in last["looks"])
     assert len(last["env_sizes"]) == 2 and "by_group" not in scores["other"]
     assert json.loads(command(evaluate_command, "run", "--json")[1]) == scores
     for option in ({"stratifier": "group"}, {"select": "worst-group"}):
-        with pytest.raises(InputError, match="--group"):
-            Run(Options(**option))
+        with pytest.raises(InputError, match="group="):
+            fit(**option)
 
 
 def test_probabilities_for_a_file_without_labels(grouped, tmp_path, command):
     result = fit(**grouped, method="naive", epochs=1, max_eval=2, out="run")
     texts = ["north fine", "=south dull", "north"]
     (tmp_path / "new.csv").write_text("\n".join(["text", *texts]), encoding="utf-8")
-    for _ in range(2):  # it may replace its own file
+    for _ in range(2):  # the same content again loses nothing
         assert command(evaluate_command, "run", "--file", "new.csv", "--save-rows", "p.csv")[0] == 0
     with (tmp_path / "p.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))

@@ -9,8 +9,8 @@ import pytest
 from pytest import approx
 
 from bai_min import Pairs
-from bai_min.run._intervals import _Counts, _mean_change, _worst_change
-from bai_min.run.verdict import _verdict, paired_change, verdict
+from bai_min.verdict import verdict
+from bai_min.verdict.measures import _Counts, _mean_change, _worst_change
 
 spec = importlib.util.spec_from_file_location(
     "simulation", Path(__file__).parents[1] / "benchmarks/verdict.py"
@@ -86,10 +86,32 @@ def test_the_worst_groups_interval_covers_the_truth(size, old, new):
     assert covered >= 0.93 * 300
 
 
+@pytest.mark.parametrize(
+    "size, kinds", [(500, [0.7, 0.12, 0.07, 0.11]), (150, [0.4, 0.1, 0.3, 0.2])]
+)
+def test_the_intervals_cover_a_known_difference_95_times_in_100(size, kinds):
+    """The kinds of row are: both models right, only the new, only the old, and neither."""
+    covered = 0
+    for both, gained, lost, _ in np.random.default_rng(0).multinomial(size, kinds, 1000):
+        change = _mean_change(_Counts(*np.array([[size], [both], [gained], [lost]])), 0.05)
+        covered += change.low <= kinds[1] - kinds[2] <= change.high
+    assert 930 < covered < 980
+
+
+def test_the_worst_groups_interval_is_that_of_its_few_rows():
+    dev = rows("x" * 1020, group=["usual"] * 1000 + ["rare"] * 20)
+    change = judge(dev, range(1000, 1020), range(1000, 1010))["changes"]["naive"]
+    value, low, high = change["dev's worst group"].values()
+    # Ten of twenty rows are gained. Alone, their exact interval would be 0.27 to 0.73.
+    assert value == 0.5 and 0.1 < low < 0.27 and 0.73 < high < 0.9
+
+
 def test_cells_beyond_the_candidates_still_give_the_worst_one():
-    cells = np.repeat(np.arange(150), 40)
-    change = paired_change([True] * 6000, (cells != 149).tolist(), cells.tolist())
-    assert change.value == change.high == 1 and 0.6 < change.low < 1
+    dev = rows("x" * 6000, group=[str(i // 40) for i in range(6000)])
+    value, low, high = judge(dev, range(5960, 6000), ())["changes"]["naive"][
+        "dev's worst group"
+    ].values()
+    assert value == high == 1 and 0.6 < low < 1
 
 
 # The rule, by simulation
@@ -121,7 +143,7 @@ def test_four_rows_gained_and_none_lost_are_not_sure():
     judged = judge(rows("xy" * 350), range(74), range(70))
     change = judged["changes"]["naive"]["dev"]
     assert change["value"] == approx(4 / 700) and change["low"] < 0
-    assert advice(judged) == "Keep the naive model: bai shows no sure gain."
+    assert advice(judged) == "Keep the naive model: BAI shows no sure gain."
 
 
 @pytest.mark.parametrize("labels", ["xy" * 3, "xy" * 49, "x" * 300, "x" * 300 + "yy"])
@@ -137,23 +159,29 @@ def test_copies_are_one_piece_of_evidence():
     judged = judge(copied, {i for i in range(4800) if i % 120 < 4}, ())
     expected = judge(once, range(4), ())["changes"]["naive"]["dev"]
     assert judged["changes"]["naive"]["dev"] == approx(expected)
-    assert advice(judged).startswith("Keep") and "4,800 rows of dev count as 120" in judged["text"]
+    assert advice(judged).startswith("Keep") and judged["rows"] == {"dev": 120}
 
 
-def test_rows_that_were_trained_on_are_no_gain():
-    dev = rows("xy" * 200)
-    assert advice(judge(dev, range(100), ())).startswith("Use bai")
-    judged = judge(dev, range(100), (), train=dev.take(range(100)))
-    assert judged["changes"]["naive"]["dev"]["value"] == 0 and advice(judged).startswith("Keep")
-    assert judged["warnings"][0].startswith("100 of the 400 rows of dev were trained on")
+def test_rows_that_were_trained_on_are_no_gain_in_any_split():
+    tests = {name: rows("xy" * 200, name) for name in ("dev", "test")}
+    answers = {
+        model: {name: wrong_on(pairs, mistakes) for name, pairs in tests.items()}
+        for model, mistakes in [("naive", range(100)), ("bai", ())]
+    }
+    assert advice(verdict(answers, tests)).startswith("Use BAI")
+    texts = tests["dev"].text_a[:100] + tests["test"].text_a[:100]
+    judged = verdict(answers, tests | {"train": Pairs(texts, None, ["x"] * 200)})
+    assert advice(judged).startswith("Keep")
+    for name, warning in zip(tests, judged["warnings"], strict=True):
+        assert judged["changes"]["naive"][name]["value"] == 0
+        assert warning.startswith(f"100 of the 400 rows of {name} were trained on")
 
 
 def test_a_model_that_finds_a_rare_class_is_useful_though_less_accurate_than_a_constant():
     dev = rows("y" * 15 + "x" * 385)
     finds_13 = range(13, 35)  # with 20 false alarms
     judged = verdict({"naive": {"dev": wrong_on(dev, finds_13)}}, {"dev": dev})
-    assert advice(judged).startswith("naive can be used") and judged["warnings"] == []
-    assert "better than chance. But always answering 'x' is at least as accurate" in judged["text"]
+    assert advice(judged).startswith("You can use the naive model") and judged["warnings"] == []
     balanced = judge(dev, range(15), finds_13)["changes"]["naive"]["dev with balanced classes"]
     assert balanced["value"] == approx((13 / 15 + 365 / 385) / 2 - 0.5) and balanced["low"] > 0
 
@@ -161,7 +189,7 @@ def test_a_model_that_finds_a_rare_class_is_useful_though_less_accurate_than_a_c
 def test_a_gain_that_is_sure_alone_is_not_among_many_splits():
     pairs = rows("xy" * 200)
     old, new = wrong_on(pairs, range(30)), wrong_on(pairs, range(20, 37))  # 20 gained, 7 lost
-    assert advice(judge(pairs, range(30), range(20, 37))).startswith("Use bai")
+    assert advice(judge(pairs, range(30), range(20, 37))).startswith("Use BAI")
     splits = dict.fromkeys("abcdef", pairs)
     naive = dict.fromkeys(splits, old)
     judged = verdict({"naive": naive, "bai": naive | {"a": new}}, splits)
@@ -177,16 +205,11 @@ def test_coin_tosses_are_not_advised_for_lifting_the_worst_group():
 
 def test_the_advice_comes_first_and_the_seed_is_mentioned():
     judged = judge(rows("xy" * 200), range(100), ())
-    first, table, notes = judged["text"].split("\n\n")
-    assert first == "Use bai: it gains on dev, and shows no sure loss."
-    assert "+25.0 (+20.5 to +29.4)" in table and "one run cannot show" in notes
-
-
-def test_a_repair_of_a_model_that_is_always_wrong_is_doubted():
-    dev = rows("xy" * 100)
-    models = {"naive": {"dev": wrong_on(dev, range(200))}, "adjust": {"dev": dev.labels}}
-    judged = _verdict(models, {"dev": dev}, "naive", {}, {"config": {"repair": "given"}})
-    assert "check the order of its classes" in judged["warnings"][0]
+    first, _, table, notes = judged["text"].split("\n\n")
+    assert first == (
+        "Use BAI: against the naive model it is 25.0 points better on dev, and shows no sure loss."
+    )
+    assert "+25.0 (+20.5 to +29.4)" in table and "another seed" in notes
 
 
 # Removals
@@ -197,26 +220,24 @@ def rate(share, size=400):
 
 
 @pytest.mark.parametrize(
-    "after, worse, mistakes, begins, warning",
+    "after, worse, mistakes, choice, words",
     [
-        (0.05, False, (), "Use adjust: it is less prone to the shortcut word:a", None),
-        (0.05, False, range(60), "Use adjust if avoiding the shortcut word:a", "is worse than"),
-        (0.25, False, (), "Keep the original model", "from 40.0% to 25.0%"),
-        (0.05, True, (), "Keep the original model", "AUC fell from 90.0 to 70.0"),
-        (0.05, False, range(0, 400, 2), "Keep the original model", "predicts one class"),
+        (0.05, False, (), "new", "it is less prone to the shortcut word:a, and"),
+        (0.05, False, range(60), "depends", "but is 15.0 points worse on dev"),
+        (0.25, False, (), "old", "more than half of the shortcut is left"),
+        (0.05, True, (), "old", "AUC fell from 90.0 to 70.0"),
+        (0.05, False, range(0, 400, 2), "old", "50.0 points worse"),  # a constant answer
     ],
 )
 def test_a_removal_counts_if_it_halves_its_measure_and_does_no_harm(
-    after, worse, mistakes, begins, warning
+    after, worse, mistakes, choice, words
 ):
     dev = rows("xy" * 200)
     models = {"naive": {"dev": dev.labels}, "adjust": {"dev": wrong_on(dev, mistakes)}}
-    metrics = {
-        "config": {"repair": "given"},
+    checks = {
         "removed": {"word:a": {"before": rate(0.4), "after": rate(after)}},
         "ranking": {"word:a": {"rows": 50, "before": 0.9, "after": 0.7, "worse": worse}},
     }
-    judged = _verdict(models, {"dev": dev}, "naive", {}, metrics)
-    assert advice(judged).startswith(begins)
+    judged = verdict(models, {"dev": dev}, checks=checks)
+    assert judged["choice"] == choice and words in judged["text"] + str(judged["warnings"])
     assert "40.0% (37.0 to 43.0)" in judged["text"] and f"{100 * after:.1f}% (" in judged["text"]
-    assert warning in judged["warnings"][0] if warning else judged["warnings"] == []

@@ -6,4 +6,4 @@ from ..output.messages import run_command
 
 
 def main(name: str) -> None:
-    run_command(import_module(f".{name}", __name__).main)
+    run_command(lambda: import_module(f".{name}", __name__).main())

@@ -10,14 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from .. import reader
-from ..data import InputError, Pairs
+from ..data import InputError
 from ..evaluate import answers, score
 from ..output.files import as_csv, write_new
-from ..output.messages import flag, note
-from ..output.tables import as_text, printable, score_tables
+from ..output.messages import flag
+from ..output.tables import LONE_TABLE, as_text, score_tables
 from ..reader.download import task_files
 from ..reader.predictions import predictions_csv, read_predictions
 from ..reader.tasks import TASKS
@@ -26,7 +24,8 @@ from ..run.options import Options
 from ..run.parser import Parser
 from ..run.results import Logits
 from ..run.splits import Splits, load_splits, options_to_score, with_groups
-from .compare import LONE_TABLE, OPTIONS, judge, load_models, logits_of, rows_to_score
+from . import compare
+from .compare import OPTIONS, logits_of, rows_to_score
 
 _DESCRIPTION = """\
 Score a trained text classifier, or say whether it is better than another.
@@ -62,14 +61,17 @@ def _parse(argv: Sequence[str] | None) -> Namespace:
         parser.error("give a run or a model, or else --predictions")
     if args.file and args.split:
         parser.error("give --file or --split, not both")
-    for name in ("against", "save_rows", "max_length", "device", "batch_size", "model_labels"):
+    for name in "against save_rows max_eval max_length device batch_size model_labels".split():
         if args.predictions and getattr(args, name, None):
             parser.error(f"{flag(name)} needs a model, not --predictions")
-    if hasattr(args, "max_eval") and (args.save_rows or args.predictions):
-        parser.error("--save-rows and --predictions take every row. Leave out --max-eval")
-    for path in filter(None, [args.save_rows, args.save_predictions]):
+    outputs = [path for path in (args.save_rows, args.save_predictions) if path]
+    if outputs and hasattr(args, "max_eval"):
+        parser.error("answers are saved for every row. Leave out --max-eval")
+    for path in outputs:
         if Path(path).suffix.lower() not in (".csv", ".txt", ""):
             parser.error(f"{path} would be written as CSV. End its name in .csv")
+    if len({Path(path).resolve() for path in outputs}) < len(outputs):
+        parser.error("give --save-rows and --save-predictions different files")
     return args
 
 
@@ -81,26 +83,27 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
 
     names = [args.scored, args.against] if args.against else [args.scored]
-    options, models = load_models(names, given, own_rows=bool(args.file))
+    options, models = compare.load_models(names, given, own_rows=bool(args.file))
     if args.save_rows or args.save_predictions:
         splits, logits = _answer_and_save(args, models, replace(options, max_eval=None), given)
     else:
         splits = rows_to_score(models[0], options, args.file, args.split)
+        splits = compare.worth_scoring(models, splits, options)
         logits = [logits_of(model, splits, options, given) for model in models]
 
     if args.against and splits:
-        comparison = judge(models[0], models[1], splits, logits[0], logits[1])
-        report = [*score_tables(comparison.scores), *comparison.summary(with_reasons=True)]
-        print(json.dumps(vars(comparison), indent=1) if args.json else as_text(report))
-    elif splits:
-        scores = {name: _score(models[0], splits[name], logits[0][name]) for name in splits}
-        _print(scores, args.json)
+        found = compare.judge(models[0], models[1], splits, logits[0], logits[1])
+        figures = json.dumps({"scores": found.scores, "verdict": found.verdict}, indent=1)
+        print(figures if args.json else as_text([*found.details(), *found.summary()]))
+    else:
+        classes = models[0].classes
+        _print({name: score(logits[0][name], classes, splits[name]) for name in splits}, args.json)
 
 
 def _answer_and_save(
     args: Namespace, models: list[Classifier], options: Options, given: dict[str, Any]
 ) -> tuple[Splits, list[Logits]]:
-    """Answer every row of one split, and write the files. Return the rows that have a label."""
+    """Answer every row of one split, and write the files. Return the rows that can be scored."""
     name = LONE_TABLE
     if args.file:
         task, known = TASKS.get(options.task or ""), reader.Reading(**models[0].reading)
@@ -119,6 +122,8 @@ def _answer_and_save(
 
     texts = zip(pairs.text_a, pairs.text_b or pairs.text_a, strict=True)
     rows = [i for i, (a, b) in enumerate(texts) if a.strip() and b.strip()]
+    if not rows:
+        raise InputError(f"{pairs.source} has no row with a text. Give some.")
     answered = pairs.take(rows)
     logits = [logits_of(model, {name: answered}, options, given)[name] for model in models]
 
@@ -134,35 +139,20 @@ def _answer_and_save(
             by_row = dict(zip(rows, cells, strict=True))
             columns.append((title, [by_row.get(i, "") for i in range(len(pairs))]))
         header, cells_by_column = zip(*columns, strict=True)
-        _save(args.save_rows, as_csv(header, zip(*cells_by_column, strict=True)))
+        write_new(args.save_rows, as_csv(header, zip(*cells_by_column, strict=True)))
     if args.save_predictions:
         said = answers(logits[0], models[0].classes, filter(None, answered.labels))
-        _save(args.save_predictions, predictions_csv(answered, said))
+        write_new(args.save_predictions, predictions_csv(answered, said))
 
-    labelled = [i for i, label in enumerate(answered.labels) if label]
-    if not labelled:
-        return {}, []
-    return {name: answered.take(labelled)}, [{name: values[labelled]} for values in logits]
-
-
-def _save(path: str, text: str) -> None:
-    write_new(Path(path).expanduser(), text)
-    note(f"Wrote {path}.")
-
-
-def _score(model: Classifier, pairs: Pairs, logits: torch.Tensor) -> dict[str, Any]:
-    """Rows that the model was trained on would flatter it, so they count only if all are such."""
-    unseen = [row for row, is_seen in enumerate(model.seen(pairs)) if not is_seen]
-    if len(unseen) < len(pairs):
-        outcome = "They are left out of its scores" if unseen else "So these scores flatter it"
-        seen = f"{len(pairs) - len(unseen):,} of the {len(pairs):,} rows of {pairs.source}"
-        note(printable(f"{model.name} was trained on {seen}. {outcome}."))
-    rows = unseen or list(range(len(pairs)))
-    return score(logits[rows], model.classes, pairs.take(rows))
+    scored = [i for i, label in enumerate(answered.labels) if label]
+    scored = [scored[i] for i in compare.unseen_rows(models, name, answered.take(scored))]
+    splits = {name: answered.take(scored)} if scored else {}
+    return splits, [{name: values[scored]} for values in logits]
 
 
 def _evaluate_predictions(args: Namespace, given: dict[str, Any]) -> None:
     options = options_to_score({}, given, own_rows=True)
+    compare.refuse_unused(given, options, own_rows=bool(args.file))
     task = TASKS.get(options.task or "")
     name = args.split or LONE_TABLE
     if args.file:
@@ -176,7 +166,8 @@ def _evaluate_predictions(args: Namespace, given: dict[str, Any]) -> None:
     read = read_predictions(args.predictions, table, task=task, **options.file_flags())
     pairs, logits, classes, has_probabilities = read
     if args.save_predictions:
-        _save(args.save_predictions, predictions_csv(pairs, answers(logits, classes, pairs.labels)))
+        said = answers(logits, classes, pairs.labels)
+        write_new(args.save_predictions, predictions_csv(pairs, said))
     scores = score(logits, classes, with_groups(pairs, options.group))
     if not has_probabilities:  # answers alone rank nothing
         scores.pop("auc", None)
@@ -184,4 +175,5 @@ def _evaluate_predictions(args: Namespace, given: dict[str, Any]) -> None:
 
 
 def _print(scores: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(scores, indent=1) if as_json else as_text(score_tables({"model": scores})))
+    if as_json or scores:
+        print(json.dumps(scores, indent=1) if as_json else as_text(score_tables({"model": scores})))

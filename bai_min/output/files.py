@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..data import InputError, atomic_write
+from .messages import note
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")  # how a cell starts that a spreadsheet would run
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
@@ -18,12 +19,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="replace"))
 
 
-def write_new(path: Path, text: str) -> None:
+def write_new(name: str | Path, text: str) -> None:
     """Write a file that the user named. One that exists is never replaced by other content."""
-    is_the_same = path.is_file() and path.read_bytes() == text.encode(errors="replace")
-    if path.exists() and not is_the_same:
+    path = Path(name).expanduser()
+    loses_nothing = path.is_file() and path.read_bytes() in (b"", text.encode(errors="replace"))
+    if path.exists() and not loses_nothing:
         raise InputError(f"{path} exists, and holds something else. Choose another name.")
     write_text(path, text)
+    note(f"Wrote {path}.")
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from tqdm.auto import tqdm
 
 from ..data import InputError, log
+from .tables import printable
 
 on_command_line = False
 _stopped_in_import = False
@@ -23,8 +24,9 @@ _stopped_in_import = False
 class _AboveTheBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if os.environ.get("RANK", "0") == "0":  # of several processes, only the first speaks
-            in_notebook = "ipykernel" in sys.modules  # which would paint standard error red
-            tqdm.write(record.getMessage(), sys.stdout if in_notebook else sys.stderr)
+            in_notebook = "ipykernel" in type(sys.stdout).__module__  # which paints stderr red
+            text = printable(record.getMessage(), keep="\n")
+            tqdm.write(text, sys.stdout if in_notebook else sys.stderr)
 
 
 log.addHandler(_AboveTheBars())
@@ -57,7 +59,8 @@ def flag(name: str, *values: object) -> str:
         return " ".join(["--" + name.replace("_", "-"), *(shlex.quote(str(v)) for v in values)])
     if not values:
         return f"{name}="
-    return f"{name}={json.dumps(values[0] if len(values) == 1 else values, ensure_ascii=False)}"
+    value = values[0] if len(values) == 1 else values
+    return f"{name}={json.dumps(value, ensure_ascii=False, default=str)}"
 
 
 def check_keywords(given: Collection[str], allowed: Collection[str]) -> None:
@@ -104,7 +107,7 @@ def run_command(main: Callable[[], object]) -> None:
     finally:
         on_command_line = False
         signal.signal(signal.SIGTERM, usual_handler)
-    print(f"error: {message}", file=sys.stderr)
+    print(printable(f"error: {message}", keep="\n"), file=sys.stderr)
     sys.exit(2)
 
 

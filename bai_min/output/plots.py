@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..data import atomic_write
 from ..train import stage_title
-from .tables import Scores, printable, shortened
+from .tables import Scores, printable, title_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
@@ -36,12 +36,9 @@ _OTHERS = ("#000000", "#CC79A7", "#56B4E9", "#777777", "#882255")
 class _Figure(Figure):
     """A figure that a notebook can show, without pyplot's global state."""
 
-    def _repr_png_(self, scale: int = 1) -> bytes:
-        return _rendered(self, "png", scale * self.dpi)
-
     def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, str], dict[str, Any]]:
         """Twice as many pixels each way as it is shown with, so that it is sharp on any screen."""
-        png = base64.b64encode(self._repr_png_(scale=2)).decode()
+        png = base64.b64encode(_rendered(self, "png", 2 * self.dpi)).decode()
         width = round(self.get_figwidth() * self.dpi)
         return {"image/png": png}, {"image/png": {"width": width}}
 
@@ -63,7 +60,9 @@ def colour(name: str, number: int = 0) -> str:
 
 def plain(text: str) -> str:
     """A user's text, short, and safe from being read as mathematics or a hidden legend entry."""
-    text = printable(shortened(text)).replace("$", r"\$")
+    if len(text) > 40:  # two folders' names often differ only at the end
+        text = f"{text[:19]}…{text[-20:]}"
+    text = printable(text).replace("$", r"\$")
     if text.startswith("_"):  # matplotlib leaves such a name out of the legend
         text = f" {text}"
     return text
@@ -152,12 +151,13 @@ def comparison(scores: Scores) -> Figure:
     for i, (model, by_split) in enumerate(scores.items()):
         places = [y - 0.4 + (i + 0.5) * height for y in range(len(splits))]
         values = [100 * by_split[split]["accuracy"] for split in splits]
-        bars = ax.barh(places, values, height, color=colour(model, i + 1), label=plain(model))
+        color = colour(model, i + 2)  # none of a method's own, for the first three
+        bars = ax.barh(places, values, height, color=color, label=plain(model))
         ax.bar_label(bars, fmt="%.0f", padding=3, bbox=dict(fc="white", lw=0, pad=0.5))
     ticks = torch.arange(len(splits))
     majority = [100 * score["majority"] for score in splits.values()]
     ax.vlines(majority, ticks - 0.45, ticks + 0.45, "black", "dashed", label="the commonest label")
-    ax.set_yticks(ticks, map(plain, splits))
+    ax.set_yticks(ticks, [plain(title_of(split)) for split in splits])
     ax.set(xlabel="accuracy (%)", xlim=(0, 108))
     ax.invert_yaxis()
     longest_name = max(len(plain(name)) for name in scores)

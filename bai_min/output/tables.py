@@ -9,9 +9,11 @@ import shutil
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 Scores = Mapping[str, Mapping[str, Mapping[str, Any]]]  # {model: {split: what `score` gives}}
+LONE_TABLE = "file"  # the key of the split that a single table or file makes
 
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&$~#!@]"
@@ -45,9 +47,14 @@ class Table:
 Report = list[str | Table]
 
 
-def printable(text: str) -> str:
-    """A user's text on one line, with nothing that a terminal would act on."""
-    return "".join(c if c.isprintable() else " " for c in text)
+def printable(text: str, keep: str = "") -> str:
+    """A user's text on one line, with nothing that a terminal would act on, but for `keep`."""
+    return "".join(c if c.isprintable() or c in keep else " " for c in text)
+
+
+def title_of(name: str) -> str:
+    """What the user reads for a split, or for a measure such as "file's worst group"."""
+    return re.sub(f"^{LONE_TABLE}(?=$|'s | with )", "your data", name)
 
 
 def literal(text: str) -> str:
@@ -63,16 +70,11 @@ def percent(value: float | None) -> str:
     return "" if value is None else f"{100 * value:.1f}"
 
 
-def _padded(lines: Sequence[Sequence[str]]) -> list[list[str]]:
-    """The header, a rule and the rows, with the cells of each column equally wide."""
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
-    return [[cell.ljust(w) for cell, w in zip(line, widths, strict=True)] for line in lines]
-
-
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A Markdown table, of cells that are Markdown already."""
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in _padded([header, *rows]))
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in lines)
 
 
 def as_markdown(report: Report) -> str:
@@ -93,13 +95,25 @@ def as_text(report: Report) -> str:
     parts = []
     for part in report:
         if isinstance(part, Table):
-            lines = [[printable(cell) for cell in row] for row in [part.header, *part.rows]]
-            parts.append("\n".join(f"  {'  '.join(cells)}".rstrip() for cells in _padded(lines)))
+            parts.append(_fitted(part, width))
         elif part.startswith(" "):
-            parts.append(printable(part))
+            parts.append(printable(part, keep="\n"))
         else:
             parts.append(wrapper.fill(printable(part)))
     return "\n\n".join(parts)
+
+
+def _fitted(content: Table, width: int) -> str:
+    """A table for a terminal of this width. If it must, it wraps the cells of its wide columns."""
+    header, *rows = ([printable(cell) for cell in row] for row in [content.header, *content.rows])
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    while sum(widths) + 2 * len(widths) > width and max(widths) > 24:
+        widths[widths.index(max(widths))] -= 1
+    lines = []
+    for row in [header, ["-" * size for size in widths], *rows]:
+        for cells in zip_longest(*map(textwrap.wrap, row, widths), fillvalue=""):
+            lines.append(f"  {'  '.join(map(str.ljust, cells, widths))}".rstrip())
+    return "\n".join(lines)
 
 
 def as_html(report: Report) -> str:
@@ -107,7 +121,7 @@ def as_html(report: Report) -> str:
 
     def tag(name: str, text: str, style: str) -> str:
         # Within a span of its own, a $ or a backslash starts no formula.
-        escaped = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(printable(text)))
+        escaped = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(printable(text, "\n")))
         return f'<{name} style="{style}">{escaped}</{name}>'
 
     parts = []
@@ -117,6 +131,8 @@ def as_html(report: Report) -> str:
             lines += ["".join(tag("td", cell, _CELL) for cell in row) for row in part.rows]
             rows = "".join(f'<tr style="background: none">{line}</tr>' for line in lines)
             parts.append(f'<div style="{_SCROLLS}"><table style="{_TABLE}">{rows}</table></div>')
+        elif part.startswith(" "):
+            parts.append(tag("pre", part, f"white-space: pre; {_SCROLLS}"))
         else:
             parts.append(tag("p", part, "margin: 0.6em 0; overflow-wrap: anywhere"))
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
@@ -159,7 +175,7 @@ def accuracy_table(models: Scores) -> Table:
         rows.append([model, *(percent(by_split[split][key]) for split, key in columns.values())])
     majority = {split: shared["majority"] for split, shared in splits.items()}
     rows.append(["the commonest label", *(percent(majority.get(name)) for name in columns)])
-    return Table(["accuracy (%)", *columns], rows)
+    return Table(["accuracy (%)", *map(title_of, columns)], rows)
 
 
 def score_tables(models: Scores) -> Report:
@@ -168,8 +184,10 @@ def score_tables(models: Scores) -> Report:
     for split, shared in next(iter(models.values())).items():
         columns = [_named_scores(by_split[split]) for by_split in models.values()]
         rows = [[name, *(percent(column.get(name)) for column in columns)] for name in columns[0]]
-        baseline = f"Always giving the commonest label scores {percent(shared['majority'])}."
-        report.append(f"Scores in percent on {split} ({shared['rows']:,} rows). {baseline}")
+        report.append(
+            f"Scores in percent on {title_of(split)} ({shared['rows']:,} rows). "
+            f"Always giving the commonest label scores {percent(shared['majority'])}."
+        )
         report.append(Table(["", *models], rows))
     return report
 

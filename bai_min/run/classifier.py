@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..data import InputError, Pairs, Tokens, progress
 from ..evaluate import predict
 from ..output.files import unguard
-from ..output.messages import flag, warn
+from ..output.messages import flag, interruptible, warn
 from ..output.tables import percent, printable
 from ..verdict.measures import copy_keys
 from .devices import pick_device
@@ -38,6 +38,7 @@ class Classifier:
         return printable(f"<classifier {self.name}>")
 
     @classmethod
+    @interruptible()
     def load(cls, name: str, device: str = "auto") -> "Classifier":
         """From a run's folder, or the name or folder of a Hugging Face classifier."""
         model = model_of(name)
@@ -58,15 +59,15 @@ class Classifier:
 
     def named(self, wanted: Sequence[str] = (), stated: Sequence[str] = ()) -> "Classifier":
         """With its classes called as `stated`, and spelled as the `wanted` ones if any are."""
-        if stated and not len(stated) == len(set(stated)) == len(self.classes):
-            number = len(self.classes)
-            raise InputError(
-                f"{self.name} has {number} classes. Give {flag('model_labels')} those."
-            )
+        number = len(self.classes)
+        if stated and not len(stated) == len(set(stated)) == number:
+            raise InputError(f"{self.name} has {number} classes. Give {flag('model_labels')} each.")
         names = list(stated) or self.classes
         classes = spelled_as(names, wanted)
+        if not classes and 0 < len(wanted) < number:
+            raise InputError(f"{self.name} has {number} classes, not {len(wanted)}. Give another.")
         if not classes:
-            example = flag("model_labels", *(wanted or ["NAME"] * len(names)))
+            example = flag("model_labels", *(wanted[:number] or ["NAME"] * number))
             raise InputError(
                 f"{self.name} calls its classes {', '.join(names)}. Name them in the model's own "
                 f"order, as in {example}."
@@ -93,14 +94,13 @@ class Classifier:
         """(rows, K). A batch has rows of one length, since padding moves some models' answers."""
         tokens = self.tokens(pairs)
         if tokens.lengths.min() == 0:
-            raise InputError(
-                f"{pairs.source}: row {tokens.lengths.argmin()} has no text. Give one."
-            )
+            raise InputError(f"{pairs.source}: row {tokens.lengths.argmin()} is empty. Remove it.")
         logits = torch.empty(len(pairs), len(self.classes))
         for length in progress(tokens.lengths.unique().tolist(), title):
             rows = (tokens.lengths == length).nonzero()[:, 0]
             tokens.max_length = length  # so that the width is not rounded up either
-            logits[rows] = predict(self.module, tokens, rows, batch_size, title)
+            size = max(batch_size * 128 // max(length, 128), 1)  # long rows need more memory
+            logits[rows] = predict(self.module, tokens, rows, size, title)
         if not logits.isfinite().all():
             raise InputError(f"{self.name} gives NaN or infinity. Restore it, or train it again.")
         return logits
@@ -143,26 +143,25 @@ class Classifier:
     def check_order(self, pairs: Pairs, named_by_user: bool) -> None:
         """Object if the model scores far higher with its classes in another order."""
         pairs = sample(pairs, 300, 0)
-        known = [i for i, label in enumerate(pairs.labels) if label in self.classes]
-        if len(known) < 30:
+        if len(pairs) < 30 or set(pairs.labels) != set(self.classes):
             return
-        pairs = pairs.take(known)
         labels = torch.tensor([self.classes.index(label) for label in pairs.labels])
         rates = torch.zeros(len(self.classes), len(self.classes))  # [label, answer]
         rates.index_put_((labels, self.logits(pairs).argmax(1)), torch.tensor(1.0), accumulate=True)
-        rates /= rates.sum(dim=1, keepdim=True).clamp(min=1)
+        rates /= rates.sum(dim=1, keepdim=True)
         best_rates, best_labels = rates.max(dim=0)  # the label that each answer fits best
         now, best = float(rates.diag().mean()), float(best_rates.mean())
         if len(best_labels.unique()) < len(self.classes) or best < now + 0.3:
             return
         order = flag("model_labels", *(self.classes[k] for k in best_labels))
-        message = printable(
-            f"{self.name} scores {percent(now)} on {pairs.source}, and {percent(best)} with "
-            f"{order}. Either its classes or the rows' labels seem to be named in the wrong order."
+        message = (
+            f"{self.name} scores {percent(now)} on these rows, and {percent(best)} with {order}. "
+            "Either its classes or the rows' labels seem to be named in the wrong order."
         )
         if named_by_user:
-            raise InputError(message)
-        warn(message)  # a test that is made to mislead a model looks like this too
+            remedy = "If the rows are made to mislead it, add ordinary ones."
+            raise InputError(f"{message} {remedy}")
+        warn(message)  # both gave the names themselves, so the score is the true one
 
 
 def spelled_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:

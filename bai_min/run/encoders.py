@@ -21,6 +21,8 @@ from ..output.messages import flag, note
 from ..shortcuts.toy import ToyEncoder, ToyTokenizer
 
 _TOY = "bai_min_toy"  # the model_type in the config.json of a trained toy
+_CLASSIFIER = "AutoModelForSequenceClassification"
+_LAST_OF_A_TOKENIZER = ("tokenizer.json", "vocab.txt", "merges.txt", ".model")  # to be downloaded
 NO_LIMIT = 10**9  # tokens
 SIGMOID = ["sigmoid under 0.5", "sigmoid over 0.5"]  # the classes of a model with one logit
 
@@ -44,6 +46,8 @@ class Pretrained:
     """A Hugging Face model's files. Once they are on this machine, no network is used."""
 
     def __init__(self, name: str) -> None:
+        import transformers  # here, because it takes seconds and the toy does without it
+
         self.name = name
         self.folder = Path(name) if Path(name).is_dir() else _in_cache(name) or self._download()
         if (self.folder / "adapter_config.json").exists():
@@ -52,29 +56,33 @@ class Pretrained:
                 "PEFT's merge_and_unload(), and save that and its tokenizer with save_pretrained()."
             )
         self.config = self._load("AutoConfig", self.folder)
+        if type(self.config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+            raise InputError(f"{name} is a {self.config.model_type}, which cannot classify texts.")
         self.text_config = self.config.get_text_config()
         self.width: int = self.text_config.hidden_size
         self.layers: int = self.text_config.num_hidden_layers
 
     def _download(self) -> Path:
-        note(f"Looking for {self.name} on the Hugging Face Hub.")
+        beside = Path(self.name).parent
+        if beside.name and any(beside.glob("*/run.json")):  # a run's folder, mistyped
+            raise InputError(f"There is no folder {self.name}. Name one of the runs in {beside}.")
+        note(f"There is no folder {self.name}, so it is looked for on the Hugging Face Hub.")
         self._load("AutoTokenizer", self.name)
-        self._load("AutoModelForSequenceClassification", self.name, use_kernels=False)
+        self._load(_CLASSIFIER, self.name, use_kernels=False)
         return _in_cache(self.name) or Path(self.name)
 
     def _load(self, kind: str, source: str | Path, **how: Any) -> Any:
         """`transformers.<kind>.from_pretrained`, with a refusal in place of any traceback."""
-        import transformers  # here, because it takes seconds and the toy does without it
+        import transformers
 
         try:
             with _quiet_transformers():
-                return getattr(transformers, kind).from_pretrained(
-                    str(source), trust_remote_code=False, **how
-                )
+                load = getattr(transformers, kind).from_pretrained
+                return load(str(source), trust_remote_code=False, **how)
         except Exception as error:  # the hub, the formats and each model have errors of their own
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
             raise InputError(
-                f"Cannot load the model {self.name}: {reason} Give a run's folder, a folder that "
+                f"Cannot load the model {self.name}: {reason}. Give a run's folder, a folder that "
                 "save_pretrained wrote for a model and its tokenizer, or a name on the Hub, which "
                 "needs a network the first time. Models that need their own code are not run."
             ) from None
@@ -101,12 +109,12 @@ class Pretrained:
     @cached_property
     def positions(self) -> int:
         """How many tokens the model has positions for."""
-        from transformers import AutoModel
+        from transformers import AutoModelForSequenceClassification
 
         with torch.device("meta"), _quiet_transformers():  # the layers alone, without any weights
-            modules = AutoModel.from_config(copy.deepcopy(self.config)).named_modules()
-        for name, table in modules:
-            if isinstance(table, nn.Embedding) and ("position" in name or name == "wpe"):
+            network = AutoModelForSequenceClassification.from_config(copy.deepcopy(self.config))
+        for name, table in network.named_modules():
+            if isinstance(table, nn.Embedding) and ("position" in name or "wpe" in name):
                 # BERT counts from 0. RoBERTa and its kin count from after their padding id.
                 first = 0 if table.padding_idx is None else table.padding_idx + 1
                 return getattr(self.text_config, "max_position_embeddings", NO_LIMIT) - first
@@ -139,8 +147,7 @@ class Pretrained:
             set_dropout(config.get_text_config(), dropout)
         how = dict(config=config, dtype=torch.float32, weights_only=True, output_loading_info=True)
         # With use_kernels, a model on a GPU would fetch code from the Hub and run it.
-        kind = "AutoModelForSequenceClassification"
-        network, report = self._load(kind, self.folder, use_kernels=False, **how)
+        network, report = self._load(_CLASSIFIER, self.folder, use_kernels=False, **how)
         speed_up(network, device)
         return Encoder(network), set(report["missing_keys"])
 
@@ -157,9 +164,10 @@ class Pretrained:
         if missing:
             remedy = f"Train one first, with {flag('model', self.name)}"
             raise InputError(f"{self.name} has no classifier that transformers can run. {remedy}.")
-        if self.config.problem_type in ("regression", "multi_label_classification"):
+        problem = self.config.problem_type or ""
+        if problem == "regression" or ("multi_label" in problem and self.classes != SIGMOID):
             raise InputError(
-                f"{self.name} was trained for {self.config.problem_type.replace('_', ' ')}. "
+                f"{self.name} was trained for {problem.replace('_', ' ')}. "
                 "Only models that choose one class for a row are supported."
             )
         last = encoder.network.get_submodule(encoder.last)
@@ -191,9 +199,9 @@ class Toy:
         """It can read any text."""
 
     def encoder(self, device: torch.device, dropout: float) -> nn.Module:
-        return (
-            ToyEncoder(dropout) if self.name == "toy" else self.classifier(device, dropout).encoder
-        )
+        if self.name == "toy":
+            return ToyEncoder(dropout)
+        return self.classifier(device, dropout).encoder
 
     def classifier(self, device: torch.device, dropout: float | None = None) -> Model:
         encoder = ToyEncoder(dropout or 0)
@@ -220,10 +228,13 @@ def _in_cache(name: str) -> Path | None:
         return None
     if not isinstance(config, str):
         return None
-    files = [path.name for path in Path(config).parent.iterdir()]
-    has_weights = any(file.endswith((".safetensors", ".bin")) for file in files)
-    has_words = any(file.startswith(("tokenizer.", "vocab.", "sp", "sentence")) for file in files)
-    return Path(config).parent if has_weights and has_words else None
+    folder = Path(config).parent
+    files = {path.name for path in folder.iterdir()}
+    has_weights = bool(files & {"model.safetensors", "pytorch_model.bin"})
+    for index in folder.glob("*.index.json"):  # a large model comes in several files
+        has_weights |= files.issuperset(json.loads(index.read_bytes())["weight_map"].values())
+    has_words = any(file.endswith(_LAST_OF_A_TOKENIZER) for file in files)
+    return folder if has_weights and has_words else None
 
 
 @contextmanager
@@ -277,6 +288,9 @@ def save_classifier(model: Model, tokenizer: Any, classes: Sequence[str], folder
     if encoder.has_bias:
         bias = head[:, -1] if from_bias else torch.zeros(len(head))
         weights[f"{encoder.last}.bias"] = bias.contiguous()
+    if tokenizer.pad_token_id not in tokenizer.added_tokens_decoder:
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.pad_token = None  # or once loaded, it would cut that word out of longer ones
     with _quiet_transformers():
         network.save_pretrained(folder, state_dict=weights)
         tokenizer.save_pretrained(folder)

@@ -1,5 +1,7 @@
 """A finished run: its scores, tensors and models, in memory or in its folder."""
 
+import copy
+import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -15,6 +17,7 @@ from ..output import plots
 from ..output.tables import Report, accuracy_table, as_html, as_markdown, as_text, score_tables
 from ..verdict import verdict, wording
 from .classifier import Classifier, trained_on
+from .devices import pick_device
 from .folder import FORMAT, read_metrics, read_partitions, read_tensors
 from .full import Run
 from .options import Options
@@ -38,36 +41,37 @@ class Judged:
     def remarks(self) -> Report:
         return []
 
-    def summary(self, with_reasons: bool = False) -> Report:
+    def summary(self) -> Report:
         """The advice, one table, and what must be known to read it."""
+        judged = self.verdict
         report: Report = [accuracy_table(self.scores)]
-        if "moved threshold" in self.scores:
-            old, _, new = self.scores
-            report.append(wording.control(new, old))
-        if "advice" in self.verdict:  # an older run has its verdict only as Markdown, or has none
-            report = wording.reasons(self.verdict) if with_reasons else report
-            report = [self.verdict["advice"], *report, *self.verdict["removals"]]
-        return [*report, *wording.warning_lines(self.verdict), *self.remarks()]
+        if "advice" in judged:
+            report = [judged["advice"], *report, *judged["control"], *judged["removals"]]
+        elif judged:  # an older run has its verdict only as Markdown, and the oldest have none
+            for part in judged["text"].split("\n\n"):
+                is_table = part.startswith("|")
+                report += [textwrap.indent(part, "  ")] if is_table else part.splitlines()
+        return [*report, *wording.warning_lines(judged), *self.remarks()]
+
+    def details(self) -> Report:
+        """Every score, and the intervals behind the advice."""
+        reasons = wording.reasons(self.verdict) if "advice" in self.verdict else []
+        return [*score_tables(self.scores), *reasons]
 
     def table(self) -> str:
         """Every score and the whole verdict, as Markdown."""
-        ending = [*wording.warning_lines(self.verdict), *self.remarks()]
-        parts = [
-            as_markdown(score_tables(self.scores)),
-            self.verdict.get("text"),
-            as_markdown(ending),
-        ]
-        return "\n\n".join(part for part in parts if part)
+        scores = as_markdown(score_tables(self.scores))
+        ending = as_markdown([*wording.warning_lines(self.verdict), *self.remarks()])
+        return "\n\n".join(filter(None, [scores, self.verdict.get("text"), ending]))
 
     def __repr__(self) -> str:
         return as_text(self.summary())
 
     def _repr_html_(self) -> str:
-        details = wording.reasons(self.verdict) if "advice" in self.verdict else []
         picture = plots.image_tag(plots.comparison(self.scores), "Each model's accuracy by split")
         return (
             f"{as_html(self.summary())}{picture}<details><summary>Intervals and other scores"
-            f"</summary>{as_html([*details, *score_tables(self.scores)])}</details>"
+            f"</summary>{as_html(self.details())}</details>"
         )
 
 
@@ -97,14 +101,15 @@ class Result(Judged):
         """The model that the run trained."""
         if "model" not in self.loaded:
             self.loaded["model"] = Classifier.load(str(self.folder))
-        return self.loaded["model"]
+        return replace(self.loaded["model"], name=str(self.folder or self.loaded["model"].name))
 
     @property
     def naive(self) -> Classifier | None:
         """The model that it was compared with: the plainly trained one, or the one it repaired."""
         if "naive" not in self.loaded and self.folder and (self.folder / "naive").is_dir():
             self.loaded["naive"] = Classifier.load(str(self.folder / "naive"))
-        return self.loaded.get("naive")
+        name = str(Path(self.folder or "", "naive"))
+        return replace(self.loaded["naive"], name=name) if "naive" in self.loaded else None
 
     def probabilities(self, text_a: Any, text_b: Sequence[str] | None = None) -> Tensor:
         """(rows, K), in the order of `classes`, for one or two lists of texts, or for a table."""
@@ -120,69 +125,65 @@ class Result(Judged):
         remarks: Report = [f"{name} is {text}." for name, text in self.metrics["remarks"].items()]
         if config["select"] != "last":
             remarks.append(f"Selection: {SELECTION[config['select']]}.")
-        if "naive" not in self.scores or config["method"] == "naive":
-            return remarks + ([f"The model is in {self.folder / 'model'}"] if self.folder else [])
-
-        new, old = "this result", "its .naive"
+        new, old = "the result's .model", "the result's .naive"
         if self.folder:
             new, old = str(self.folder / "model"), str(self.folder / "naive")
+        if "naive" not in self.loaded and not (self.folder and Path(old).is_dir()):
+            return [*remarks, f"The model is in {new}"] if self.folder else remarks
         if config.get("repair"):
             remarks.append(f"The naive model is {config['repair']}, as it was given.")
-        if self.verdict.get("choice") == "old":
-            return [*remarks, f"The model to keep is {old}"]
-        if self.verdict.get("choice") == "new":
-            return [*remarks, f"The model to use is {new}"]
-        return [*remarks, f"The new model is {new}, and the naive one is {old}"]
+        chosen = {"old": old, "new": new}.get(self.verdict.get("choice", ""))
+        both = f"The new model is {new}, and the naive one is {old}"
+        return [*remarks, f"The model to use is {chosen}" if chosen else both]
 
 
 def classifier_of(model: Any, device: str = "auto", max_length: int | None = None) -> Classifier:
     """From a model's name or folder, a run's folder, or what `fit` returned."""
+    model = model.model if isinstance(model, Result) else model
     if isinstance(model, str | Path):
         model = Classifier.load(str(model), device)
-    elif isinstance(model, Result):
-        model = model.model
-    if not isinstance(model, Classifier):
+    elif isinstance(model, Classifier) and device != "auto":
+        model = replace(model, module=copy.deepcopy(model.module).to(pick_device(device)))
+    elif not isinstance(model, Classifier):
         raise InputError(
             f"A model cannot be a {type(model).__name__}. Give what fit returned, a run's folder, "
-            "or the name or folder of a Hugging Face classifier, as save_pretrained writes it."
+            "or the name or folder of a Hugging Face classifier. Rows go in data=."
         )
     return replace(model, max_length=min(max_length or model.max_length, model.files.positions))
 
 
-def with_control(new: str, final: Logits, old: str, naive: Logits | None) -> dict[str, Logits]:
-    """{model: logits}: the old model and its moved threshold, if there is one, then the new one."""
-    if not naive or new == old:
-        return {new: final}
-    matched = "dev" if "dev" in final else next(iter(final))
-    offsets = matching_offsets(naive[matched], final[matched])
-    moved = {split: logits + offsets for split, logits in naive.items()}
-    return {old: naive, "moved threshold": moved, new: final}
-
-
-def scores_and_answers(
-    models: dict[str, Logits], classes: Sequence[str], splits: dict[str, Pairs]
+def scores_and_verdict(
+    models: dict[str, Logits],
+    classes: Sequence[str],
+    splits: dict[str, Pairs],
+    seen: dict[str, list[bool]],
+    checks: dict[str, Any],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each is {model: {split: ...}}."""
+    """Of one model, or of an old and a new one. Those get the moved threshold between them."""
+    if len(models) == 2:
+        (old, before), (new, after) = models.items()
+        matched = "dev" if "dev" in after else next(iter(after))
+        offsets = matching_offsets(before[matched], after[matched])
+        moved = {split: logits + offsets for split, logits in before.items()}
+        models = {old: before, "moved threshold": moved, new: after}
     scores: dict[str, Any] = {name: {} for name in models}
     said: dict[str, Any] = {name: {} for name in models}
     for name, by_split in models.items():
         for split, logits in by_split.items():
             scores[name][split] = score(logits, classes, splits[split])
             said[name][split] = answers(logits, classes, splits[split].labels)
-    return scores, said
+    return scores, verdict(said, splits, seen, checks)
 
 
 def summarise(run: Run, model: Model, data: dict[str, Any], naive: Logits | None = None) -> Result:
-    """Score the model that a method returned, beside the `naive` logits or the run's own.
-
-    `data` has the run's fingerprints.
-    """
+    """Score the model beside the `naive` logits or the run's own. `data` has its fingerprints."""
     options = run.options
     training = run.splits["train"]
     final = _final_logits(run, model)
-    models = with_control(options.method, final, "naive", naive or run.logits.get("reference"))
-    scores, said = scores_and_answers(models, run.classes, run.splits)
+    naive = naive or run.logits.get("reference")
+    models = ({"naive": naive} if naive else {}) | {options.method: final}
     seen = {name: trained_on(run.splits[name], training, options.repair) for name in final}
+    scores, judged = scores_and_verdict(models, run.classes, run.splits, seen, run.checks)
 
     metrics: dict[str, Any] = {
         "format": FORMAT,
@@ -196,14 +197,14 @@ def summarise(run: Run, model: Model, data: dict[str, Any], naive: Logits | None
         "scores": scores,
         "accuracy": {split: own["accuracy"] for split, own in scores[options.method].items()},
         **run.checks,
-        "verdict": verdict(said, run.splits, seen, run.checks),
+        "verdict": judged,
     }
     classes = list(run.classes)
     classifier = Classifier(options.method, model, run.tokenizer, classes, options.max_length)
     classifier = replace(classifier, metrics=metrics, training=training, files=run.files)
     loaded = {"model": classifier}
     if run.naive_model and options.method != "naive":
-        loaded["naive"] = replace(classifier, name="naive", module=run.naive_model)
+        loaded["naive"] = replace(classifier, module=run.naive_model)
     logits = run.logits | {"final": final}
     return Result(metrics, logits, run.reference, run.partitions, None, run.splits, loaded)
 

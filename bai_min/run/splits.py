@@ -31,13 +31,18 @@ def read_rows(
 ) -> tuple[Splits, Reading]:
     """The splits of `data`, which is one table or several, or else those that the options name.
 
+    With {"train": None, "ood": table}, they are those that the options name and that table.
     `known` is how a model has read its rows before. `only` spares a task's other downloads.
     """
+    others = [(Path(path).name.split(".")[0] or "ood", path) for path in options.ood]
+    if isinstance(data, dict) and "train" in data and data["train"] is None:
+        others += [(name, table) for name, table in data.items() if name != "train"]
+        data = None
     splits = {}
     if options.task == "toy" and data is None:
         splits = toy.make_toy(options.toy_rates, options.seed)
         known = known or {"classes": toy.CLASSES}
-        if not options.ood:
+        if not others:
             return splits, known
 
     from .. import reader  # here, because the toy does without it, and without pandas
@@ -52,11 +57,10 @@ def read_rows(
     else:
         tables = {name: getattr(options, name) for name in ("train", "dev")}
         tables = {name: path for name, path in tables.items() if path}
-    for path in options.ood:
-        name = Path(path).name.split(".")[0] or "ood"
+    for name, table in others:
         while name in (*splits, *tables, "dev", "planted"):
             name += "_ood"
-        tables[name] = path
+        tables[name] = table
 
     before = reader.Reading(**known) if known else None
     read, reading = reader.read_splits(tables, task=task, known=before, **options.file_flags())
@@ -66,28 +70,29 @@ def read_rows(
 def with_tables(data: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """A call's data, and its other keywords that have a value. `dev=` and its like take a table."""
     given = {name: value for name, value in keywords.items() if value is not None}
-    if isinstance(data, str | Path) and not {"task", "train"} & set(given):
-        data, given = None, given | {"train": data}
-    files = {name: given[name] for name in ("train", "dev", "ood") if name in given}
-    if data is None and all(_are_paths(value) for value in files.values()):
-        return None, given
-    if "task" in given or (data is None) == ("train" not in given):
+    if (data is not None) + len({"task", "train"} & set(given)) > 1:
         raise InputError("Give the training rows once: as the first argument, train= or task=.")
+    if data is not None:
+        given["train"] = data
+    if all(_are_paths(given[name]) for name in ("train", "dev", "ood") if name in given):
+        return None, given
 
     from .. import reader
 
-    tables = reader.named_tables(files.pop("train") if data is None else data)
-    for name, value in files.items():
-        several = (
-            [value] if reader.is_table(value) or not isinstance(value, list | tuple) else value
-        )
-        for number, table in enumerate(several, start=1):
-            split = name if number == 1 else f"{name}{number}"
-            if split in tables:
-                raise InputError(f"The data has a split {split!r} already. Leave out {name}=.")
-            tables[split] = table
-    others = {name: value for name, value in given.items() if name not in ("train", "dev", "ood")}
-    return tables, others | {"task": None}
+    tables: dict[str, Any] = {"train": None}
+    if "train" in given:
+        tables = reader.named_tables(given.pop("train"))
+        given["task"] = None
+    elif "dev" in given:
+        raise InputError("dev= needs your own training rows. Beside a task, give yours as ood=.")
+    more = {"dev": given.pop("dev")} if "dev" in given else {}
+    if not _are_paths(given.get("ood", [])):
+        ood = given.pop("ood")
+        several = ood if isinstance(ood, list | tuple) and not reader.is_table(ood) else [ood]
+        more |= {f"ood{i + 1}" if i else "ood": table for i, table in enumerate(several)}
+    for name in tables.keys() & more.keys():
+        raise InputError(f"The data has a split {name!r} already. Leave out {name}=.")
+    return tables | more, given
 
 
 def _are_paths(value: Any) -> bool:

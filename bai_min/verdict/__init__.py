@@ -48,9 +48,10 @@ def verdict(
         "changes": changes,
         "findings": {name: finding.value for name, finding in decision.findings.items()},
         "rows": {measure.name: round(measure.weights.sum()) for measure in evidence.measures},
+        "control": wording.control(evidence),
         "removals": wording.removals(evidence),
         "notes": wording.notes(evidence, decision),
         "warnings": wording.warnings(evidence),
     }
-    report = [judged["advice"], *wording.reasons(judged), *judged["removals"]]
+    report = [judged["advice"], *wording.reasons(judged), *judged["control"], *judged["removals"]]
     return judged | {"text": as_markdown(report)}

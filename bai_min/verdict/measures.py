@@ -101,7 +101,6 @@ class Evidence:
 
     new: str  # the name of the model that is judged
     old: str | None  # of the one that it would replace, if there is one
-    answers: Answers  # the new model's
     splits: list[Split]
     measures: list[Measure]
     useful_on: dict[str, list[str]]  # for those two: the splits where each beats a constant answer
@@ -117,8 +116,7 @@ def gather(
 ) -> Evidence:
     """Measure the last of the models against the others. If it is alone, against a constant."""
     *rival_names, new = models
-    answers = models[new]
-    splits = [Split(name, pairs[name], seen.get(name)) for name in answers]
+    splits = [Split(name, pairs[name], seen.get(name)) for name in models[new]]
     right = {}  # {model: {split: (D,)}}
     for name, by_split in models.items():
         right[name] = {split.name: split.right(by_split[split.name]) for split in splits}
@@ -141,7 +139,7 @@ def gather(
     if old:
         useful_on[old] = _useful_on(right[old], splits)
     removed, ranking = checks.get("removed", {}), checks.get("ranking", {})
-    return Evidence(new, old, answers, splits, measures, useful_on, removed, ranking)
+    return Evidence(new, old, splits, measures, useful_on, removed, ranking)
 
 
 def _measures_of(split: Split) -> list[Measure]:

@@ -1,11 +1,9 @@
 """The verdict in plain sentences. Nothing is decided here."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..output.messages import flag
-from ..output.tables import Report, Table, percent, shortened
+from ..output.tables import Report, Table, percent, shortened, title_of
 from .measures import ENOUGH_IN_A_CLASS, ENOUGH_IN_A_GROUP, ENOUGH_ROWS, Evidence, Split
 from .rule import Advice, Decision, Finding
 
@@ -28,15 +26,15 @@ def advice(evidence: Evidence, decision: Decision) -> str:
         case Advice.NEITHER:
             return "Use neither: nothing here shows that they beat a constant answer."
         case Advice.USABLE:
-            useful = _listed(evidence.useful_on[evidence.new])
+            useful = _listed([title_of(name) for name in evidence.useful_on[evidence.new]])
             return f"You can use {new} on rows like {useful}, where it beats a constant answer."
         case Advice.NEW:
             return f"Use {new}: against {old} it {merit}, and shows no sure loss."
         case Advice.DEPENDS:
             return f"Use {new} if the gain is worth it: against {old} it {merit}, but is {losses}."
 
-    by_threshold = _listed(_where(decision, Finding.THRESHOLD_MAY_MATCH))
-    by_constant = _listed(_where(decision, Finding.CONSTANT_MAY_MATCH))
+    by_threshold = _where(decision, Finding.THRESHOLD_MAY_MATCH)
+    by_constant = _where(decision, Finding.CONSTANT_MAY_MATCH)
     if by_threshold:
         return f"Keep {old}: moving its threshold may gain as much as {new} on {by_threshold}."
     if by_constant:
@@ -46,17 +44,18 @@ def advice(evidence: Evidence, decision: Decision) -> str:
     return f"Keep {old}: {new} shows no sure gain."
 
 
-def _where(decision: Decision, finding: Finding) -> list[str]:
-    return [name for name, found in decision.findings.items() if found is finding]
+def _where(decision: Decision, finding: Finding) -> str:
+    names = [name for name, found in decision.findings.items() if found is finding]
+    return _listed([title_of(name) for name in names])
 
 
 def _points(evidence: Evidence, decision: Decision, finding: Finding, word: str) -> str:
     """As in "3.1 points better on dev and 9.0 points better on ood". Empty if there is none."""
     phrases = []
     for measure in evidence.measures:
-        if measure.name in _where(decision, finding):
+        if decision.findings[measure.name] is finding:
             change = measure.changes[evidence.old or "majority"].value
-            phrases.append(f"{percent(abs(change))} points {word} on {measure.name}")
+            phrases.append(f"{percent(abs(change))} points {word} on {title_of(measure.name)}")
     return _listed(phrases)
 
 
@@ -84,13 +83,10 @@ def _rate(rate: Mapping[str, Any]) -> str:
 
 def notes(evidence: Evidence, decision: Decision) -> list[str]:
     """How to read the table of changes."""
-    new = _named(evidence.new)
     kinds = {measure.kind for measure in evidence.measures}
     notes = []
     if evidence.old is None:
         notes.append('"Majority" always gives the commonest label.')
-    if "moved threshold" in evidence.measures[0].changes:
-        notes.append(control(evidence.new, str(evidence.old)))
     if "balanced" in kinds:
         notes.append('"With balanced classes", a rare class counts as much as a common one.')
     if "worst group" in kinds:
@@ -104,20 +100,26 @@ def notes(evidence: Evidence, decision: Decision) -> list[str]:
             f"with a {100 - 5 / looks:.1f}% interval."
         )
     if evidence.old is not None:
-        notes.append(f"Training {new} with another seed can move a score by more than this.")
-    if decision.advice is Advice.OLD and list(decision.findings) == ["dev"]:
+        notes.append("Training again with another seed can move a score by more than this.")
+    if (
+        decision.advice is Advice.OLD
+        and list(decision.findings) == ["dev"]
+        and not evidence.removed
+    ):
         notes.append(
             "Dev has the shortcuts of the training rows, so it cannot show that one is gone. "
-            f"To test that, use the audit, {flag('ood', 'FILE')} or {flag('group', 'COLUMN')}."
+            "To test that, use the audit, rows from another source, or groups."
         )
     return notes
 
 
-def control(new: str, old: str) -> str:
-    return (
-        f'"Moved threshold" is the control: {_named(old)}, merely shifted to give each answer as '
-        f"often as {_named(new)} does."
-    )
+def control(evidence: Evidence) -> list[str]:
+    if "moved threshold" not in evidence.measures[0].changes:
+        return []
+    return [
+        f'"Moved threshold" is the control: {_named(str(evidence.old))}, merely shifted to give '
+        f"each answer as often as {_named(evidence.new)} does."
+    ]
 
 
 def warnings(evidence: Evidence) -> list[str]:
@@ -125,15 +127,11 @@ def warnings(evidence: Evidence) -> list[str]:
     warnings = []
     for split in evidence.splits:
         warnings += _of_rows(split)
-        answer, times = Counter(evidence.answers[split.name]).most_common(1)[0]
-        other_labels = len(split.pairs) - split.pairs.labels.count(answer)
-        if len(split.pairs) - times < 0.02 * other_labels:
-            warnings.append(f"{evidence.new} answers {answer!r} to nearly all of {split.name}.")
     for measure in evidence.measures:
         if measure.split.enough_rows and not measure.enough_rows:
             warnings.append(
-                f"{measure.name} is too small to judge by: each class within a group needs "
-                f"{ENOUGH_IN_A_GROUP} distinct rows."
+                f"{title_of(measure.name)} is too small to judge by: each class within a group "
+                f"needs {ENOUGH_IN_A_GROUP} distinct rows."
             )
     for name, ranking in evidence.ranking.items():
         if ranking["worse"]:
@@ -146,15 +144,16 @@ def warnings(evidence: Evidence) -> list[str]:
 
 
 def _of_rows(split: Split) -> list[str]:
+    name = title_of(split.name)
     warnings = []
     if split.seen.any():
         warnings.append(
-            f"{int(split.seen.sum()):,} of the {len(split.pairs):,} rows of {split.name} were "
+            f"{int(split.seen.sum()):,} of the {len(split.pairs):,} rows of {name} were "
             "trained on. They flatter the scores, so the verdict leaves them out."
         )
     if not split.enough_rows and not split.seen.all():
         warnings.append(
-            f"{split.name} is too small to judge by. It has {split.distinct_rows} distinct rows "
+            f"{name} is too small to judge by. It has {split.distinct_rows} distinct rows "
             f"that were not trained on, and needs {ENOUGH_ROWS}, with two classes of "
             f"{ENOUGH_IN_A_CLASS} or more."
         )
@@ -167,10 +166,10 @@ def reasons(judged: Mapping[str, Any]) -> Report:
     for name, finding in judged["findings"].items():
         changes = [by_measure[name] for by_measure in judged["changes"].values()]
         cells = [_change(**change) if judged["rows"][name] else "" for change in changes]
-        rows.append([name, f"{judged['rows'][name]:,}", *cells, finding])
+        rows.append([title_of(name), f"{judged['rows'][name]:,}", *cells, finding])
     rivals = [f"against {rival}" for rival in judged["changes"]]
     return [
-        "The points of accuracy that it gains on each rival, with 95% intervals:",
+        "The points of accuracy that the new model gains on each rival, with 95% intervals:",
         Table(["on", "rows", *rivals, "finding"], rows),
         " ".join(judged["notes"]),
     ]
