@@ -35,7 +35,7 @@ examples:
   python -m bai_min.experiments table2 --seeds 3
   python -m bai_min.experiments table1 --rows bai --method mine.weak --method mine.strong
 
-paper runs the three real tasks under --preset laptop, and the others the toy,
+paper and depth run real tasks under --preset laptop, and the others the toy,
 unless you say otherwise. An option of train goes to the rows that use it."""
 
 
@@ -107,6 +107,8 @@ def _settings(
     if name == "paper":
         tasks = [{}] if has_data else [{"task": task} for task in ("mnli", "fever", "qqp")]
         return [({"preset": "laptop"} | given | task, None) for task in tasks]
+    if name == "depth":
+        return [({"preset": "laptop"} | ({} if has_data else {"task": "mnli"}) | given, None)]
     if name == "shortcuts" and not {"plant", "toy_rates", "train"} & set(given):
         planted = [own for own in PLANTED.values() if given.get("task") in (None, own["task"])]
         return [(given | own, None) for own in planted or [{}]]

@@ -26,12 +26,14 @@ EXPERIMENTS = {
     "figure1": "the labels, against the share of words that two texts have in common",
     "figure4": "one round, with 1 to 10 environments",
     "figure5": "which rows each environment holds",
+    "depth": "BAI with reference models of growing depth",
     "readings": "the paper's settings against those of its authors' code",
     "shortcuts": "every method, on shortcuts that we planted",
     "natural": "--method adjust, on shortcuts in real data",
 }
 NAIVE: Rows = {"naive": {"method": "naive"}}
 AUTHORS = "the authors' bai, chosen on the test"
+_CHOSEN_CONTROL = "plain training, chosen on the test"
 
 
 def rows_of(name: str, run: Run) -> Rows:
@@ -64,8 +66,17 @@ def rows_of(name: str, run: Run) -> Rows:
             return {"bai": {}}
         case "figure4":
             return {str(n): {"envs": n} for n in range(1, 11)}
+        case "depth":
+            shallow = {"reference": "shallow"}
+            rows = {
+                f"layer {k}": shallow | {"reference_layer": k} for k in range(1, run.files.layers)
+            }
+            return rows | {"the whole model": {"reference": "naive"}} | _as_many_steps(options)
         case "readings":
-            readings = NAIVE | {"paper": {}, "released": released(options.task, options.model)}
+            readings = NAIVE | {
+                "paper": {},
+                "released": released(options.task, options.model, vars(options)),
+            }
             selects = ["last", "dev", "ood"] if run.ood else ["last", "dev"]
             return {
                 f"{row}, select {select}": own | {"select": select}
@@ -95,17 +106,26 @@ def _protocol(options: Options) -> Rows:
     They keep the checkpoint that scores best on the challenge set, which is also their test. That
     raises the score of any method, so their row has a control with the same steps and choice.
     """
-    authors: dict[str, Any] = released(options.task, options.model) | {"tries": 1, "select": "ood"}
-    return {
-        "bai": {},
-        AUTHORS: authors,
-        "plain training, chosen on the test": authors | _plain(len(authors["envs"])),
+    authors: dict[str, Any] = released(options.task, options.model, vars(options)) | {
+        "tries": 1,
+        "select": "ood",
     }
+    rows: Rows = {"bai": {}}
+    if options.reference == "shallow":  # that is our variant
+        rows["bai, the paper's reference"] = {"reference": "naive"}
+    control = authors | _plain(len(authors["envs"]))
+    return rows | _as_many_steps(options) | {AUTHORS: authors, _CHOSEN_CONTROL: control}
+
+
+def _as_many_steps(options: Options) -> Rows:
+    """A repair's naive model is not trained at all, so it needs this control too."""
+    return {"plain training, as many steps": _plain(1)} if options.repair else {}
 
 
 def _plain(rounds: int) -> dict[str, Any]:
     """BAI with one environment and no penalty is plain training, for as many steps."""
-    return {"envs": (1,) * rounds, "penalty": 0, "stratify_steps": 0, "head_init": "mean"}
+    no_search = {"reference": "naive", "stratify_steps": 0, "tries": 1}
+    return no_search | {"envs": (1,) * rounds, "penalty": 0, "head_init": "mean"}
 
 
 # The settings of the two experiments that have several
@@ -151,7 +171,7 @@ def natural(data_dir: str | None) -> dict[str, tuple[dict[str, Any], Rows]]:
         "hans order": (_NLI_REPAIR, _adjust("overlap and order", "overlap", "order")),
         "fever": (_SMALL | {"task": "fever"}, _adjust("auto") | _RIVALS),
         "paws": (_SMALL | {"task": "qqp"}, _adjust("overlap")),
-        "paws order": ({"task": "qqp", "preset": "laptop"}, _adjust("order")),
+        "paws order": ({"task": "qqp", "preset": "laptop", "max_train": 8000}, _adjust("order")),
         "negation": (
             _SMALL | {"task": "mnli", "group": "negation", "max_eval": None},
             _adjust("group"),

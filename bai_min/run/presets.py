@@ -10,12 +10,13 @@ REPAIR_STEPS = 100
 # A public model with six layers, which was trained on all of MNLI.
 LAPTOP_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 LAPTOP_TIME = "a quarter of an hour"  # on two recent cores
-# Longer texts get fewer rows.
+# The shallow reference is cheap, so it looks through more rows than training will visit. Longer
+# texts get fewer. The model has MNLI's lower layers already, so there it trains only the top two.
 _LAPTOP_SIZES = {
-    "mnli": dict(max_train=6400, steps=200, lr=2e-5),
-    "fever": dict(max_train=4000, steps=125, lr=5e-5),
-    "qqp": dict(max_train=8000, steps=250, lr=5e-5),
-    None: dict(max_train=4800, steps=150, lr=5e-5),  # a user's own files
+    "mnli": dict(max_train=18_000, short_rows=26, steps=300, frozen_layers=4),
+    "fever": dict(max_train=8000, steps=125),
+    "qqp": dict(max_train=16_000, steps=250),
+    None: dict(max_train=4800, steps=150),  # a user's own files
 }
 
 # At λ = 100, a narrow encoder's heads drift apart, and their mean is the naive head again.
@@ -54,7 +55,7 @@ def preset(given: dict[str, Any]) -> dict[str, Any]:
     if given.get("repair"):
         values.update(_repair(model_of(given["repair"]), values.get("steps")))
     if name == "released":
-        values.update(released(task, model or values["model"]))
+        values.update(released(task, model or values["model"], given))
 
     # What the user gives for the stages holds in the coarse rounds too.
     if "epochs" in given:
@@ -67,11 +68,14 @@ def preset(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _laptop(task: str | None, model: str | None) -> dict[str, Any]:
-    values: dict[str, Any] = dict(model=LAPTOP_MODEL, max_eval=2000, tries=5, frozen_layers=0)
+    values: dict[str, Any] = dict(model=LAPTOP_MODEL, max_eval=2000, lr=5e-5, frozen_layers=0)
     values.update(_LAPTOP_SIZES.get(task, _LAPTOP_SIZES[None]))
-    if task != "mnli":
-        values.update(penalty=(100.0, 1000.0))
-    if task == "mnli" and model is None:  # it knows this task already, so it keeps its head
+    # A coarse round would double the time, and gained nothing. If one is asked for, its λ must be
+    # very strong: after a short fine round, the head of the errors can outweigh all the others.
+    values.update(reference="shallow", stratify_steps=600, tries=3, envs=(5,), penalty=(100.0, 1e3))
+    if model is not None:  # it may have fewer layers, and they have more to learn
+        values.update(frozen_layers=0)
+    elif task == "mnli":  # it knows this task already, so it keeps its head
         values.update(repair=LAPTOP_MODEL, max_length=512)
     return values
 
@@ -83,8 +87,11 @@ def _repair(model: str, steps: int | None) -> dict[str, Any]:
     return dict(model=model, lr=lr, steps=steps or REPAIR_STEPS, max_length=files.reads)
 
 
-def released(task: str | None, model: str) -> dict[str, Any]:
-    """The authors' code: its numbers with BERT-base, and what has their effect at other widths."""
+def released(task: str | None, model: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The authors' code: its numbers at their size, and what has their effect in a smaller run."""
+    is_cut = any(given.get(name) for name in ("max_train", "short_rows", "steps"))
+    is_full = task in _AUTHORS and model == Hyperparameters.model and not is_cut
+    is_full = is_full and given.get("epochs", Hyperparameters.epochs) >= Hyperparameters.epochs
     authors = _AUTHORS.get(task or "", _AUTHORS["mnli"])
     relative_width = 1.0
     if model not in (Hyperparameters.model, LAPTOP_MODEL):
@@ -97,10 +104,12 @@ def released(task: str | None, model: str) -> dict[str, Any]:
         # A head can move a logit by lr × steps × width, and that stays the same.
         coarse_steps=round(authors["steps"] * relative_width),
         coarse_lr=_rounded(authors["lr"] / relative_width**2),
-        stratify_steps=authors["stratify_steps"],
+        # Their steps would leave the hardest environment of a sample only a handful of rows.
+        stratify_steps=authors["stratify_steps"] if is_full else 300,
+        reference="naive",
         loss="released",
         membership="drawn",
-        head_init="random",
+        head_init="random" if is_full else "mean",  # random ones need 20,000 steps to agree
     )
 
 
