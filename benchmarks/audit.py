@@ -1,5 +1,6 @@
 """Time and peak memory of the audit's data half, from reading a file to writing report.html."""
 
+import argparse
 import json
 import multiprocessing
 import random
@@ -7,15 +8,12 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from run import peak_megabytes
 
-from bai_min import Options, Pairs
-from bai_min.audit import command
+from bai_min import Options, Pairs, audit
 from bai_min.output.messages import quiet, run_command
-from bai_min.run.options import Parser
 from bai_min.run.splits import load_splits
 from bai_min.shortcuts.overlap import words
 
@@ -33,15 +31,16 @@ def lines(pairs: Pairs, rows: int) -> Iterator[str]:
 
 def measure(at: str) -> dict[str, float]:
     idle, start = peak_megabytes(), time.perf_counter()
-    with quiet(), redirect_stdout(None):
-        command.main([f"--train={at}/train.jsonl", f"--dev={at}/dev.jsonl", f"--out={at}/out"])
+    with quiet():
+        audit(f"{at}/train.jsonl", dev=f"{at}/dev.jsonl", out=f"{at}/out")
     wall, peak = time.perf_counter() - start, peak_megabytes()
     # The process is new, so its CPU time includes starting Python and importing torch.
     return {"CPU seconds": time.process_time(), "seconds": wall, "peak MB": peak, "idle MB": idle}
 
 
 def main() -> None:
-    parser = Parser("python benchmarks/audit.py", __doc__, "data_dir")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir")
     parser.add_argument("--rows", type=int, nargs="+", default=[40_000, 400_000])
     given = vars(parser.parse_args())
     sizes, results = given.pop("rows"), []

@@ -2,21 +2,22 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from pytest import approx
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing import assert_close
 
-from bai_min import InputError, Options, Pairs, fit
-from bai_min.methods import _made_rows, adjust, check_method
+from bai_min import InputError, Pairs, fit
+from bai_min.methods._made_rows import _order_loss
 from bai_min.methods.removal_checks import _compare_rankings
-from bai_min.run import Run, folder
-from bai_min.shortcuts import bag_of_words, _edits, named
-from bai_min.shortcuts.interventions import run_trial
+from bai_min.run.classifier import Classifier
+from bai_min.shortcuts import named
+from bai_min.shortcuts.interventions import intervention_named, rate_of, run_trial
 from bai_min.shortcuts.order import Order
-from bai_min.shortcuts.rates import _rate
-from bai_min.shortcuts.terms import Terms, terms_of
+from bai_min.shortcuts.terms import Terms, delete_phrase, terms_of
 
 CITIES = ["rome", "oslo", "lima"]
 MOODS = ("bad", "good")
@@ -50,15 +51,44 @@ def flights(rows, seed):
     return Pairs(text_a, text_b, labels)
 
 
-def model_of(rule):
-    """A `logits_of` that answers with the second class where the rule holds."""
-    return lambda pairs: torch.tensor([[0.0, 4.0 * rule(a, b) - 2] for a, b, _ in pairs.rows()])
+class Letters:
+    """A tokenizer whose tokens are letters."""
+
+    pad_token_id = 0
+    padding_side = "right"
+
+    def __call__(self, text_a, text_b, max_length, **_):
+        texts = map("|".join, zip(text_a, text_b, strict=True)) if text_b else text_a
+        return {"input_ids": [list(map(ord, text[:max_length])) for text in texts]}
+
+
+class Rule(torch.nn.Module):
+    """Reads those letters, and gives the second class where the rule holds."""
+
+    def __init__(self, rule):
+        super().__init__()
+        self.rule = rule
+        self.margin = torch.nn.Parameter(torch.tensor([0.0, 4.0]))
+
+    def forward(self, inputs):
+        texts = ["".join(map(chr, filter(None, ids))) for ids in inputs["input_ids"].tolist()]
+        return torch.stack([self.margin * (self.rule(*t.split("|")) - 0.5) for t in texts])
+
+
+def model_of(rule, classes=MOODS, letters=1000):
+    """A Classifier that reads this many letters, and answers by a rule of a row's texts."""
+    files = SimpleNamespace(positions=letters, check=lambda *_: None)
+    return Classifier("rule", Rule(rule), Letters(), list(classes), letters, files=files)
+
+
+def trial(name, pairs, model, rows=100):
+    return run_trial(intervention_named(name, pairs, model.classes), pairs, model, 0, rows)
 
 
 # Terms
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_terms_come_from_a_file_or_a_list(encoding, tmp_path):
     path = tmp_path / "a,b.txt"
     path.write_bytes("Perú\r\n\r\n  South   Sudan \nperú\nKorea, North\n".encode(encoding))
@@ -72,6 +102,7 @@ def test_terms_come_from_a_file_or_a_list(encoding, tmp_path):
         (None, "there is no file"),
         (b"India,Iraq\n", "a line of its own"),
         (b"India\nPer\xfa\n", "line 2: this is not UTF-8"),
+        ("India\nIraq\n".encode("utf-16"), "line 1: this is not UTF-8"),
         (b"India\t0.9\nIraq\t0.1\n", "line 1: this is more than a term"),
     ],
 )
@@ -149,7 +180,7 @@ def test_the_two_words_that_are_most_alike_are_exchanged():
 def test_the_loss_of_not_that_label_with_three_classes():
     p = torch.tensor([[0.2, 0.7, 0.1], [0.3, 0.4, 0.3], [0.8, 0.1, 0.1], [0.25, 0.5, 0.25]])
     expected = -math.log(0.7 * 0.6 * 0.9 * 0.5) / 4
-    assert _made_rows._order_loss(p.log() + 3, 1).item() == approx(expected)
+    assert _order_loss(p.log() + 3, 1).item() == approx(expected)
 
 
 # Trials
@@ -157,10 +188,8 @@ def test_the_loss_of_not_that_label_with_three_classes():
 
 def test_a_trial_of_terms_counts_the_answers_that_change():
     rows = reviews(300, 0)
-    biased = run_trial(
-        "words:India,Iraq", rows, MOODS, model_of(lambda a, _: "India" in a), rows=50
-    )
-    fair = run_trial("words:India,Iraq", rows, MOODS, model_of(lambda a, _: "fine" in a))
+    biased = trial("words:India,Iraq", rows, model_of(lambda a: "India" in a), rows=50)
+    fair = trial("words:India,Iraq", rows, model_of(lambda a: "fine" in a))
     assert (biased.rate["rows"], biased.rate["rate"], fair.rate["rate"]) == (50, 1, 0)
     example = biased.examples[0]
     assert example["before"][1] is None
@@ -170,10 +199,22 @@ def test_a_trial_of_terms_counts_the_answers_that_change():
 
 def test_a_trial_of_a_word_inserts_or_deletes_it_and_counts_copies_once():
     rows = Pairs(["a bird", "a dull bird", "a cat", "dull"] * 9, None, ["good"] * 36)
-    trial = run_trial(
-        "word:bird", rows, MOODS, model_of(lambda a, _: "bird" in a and "dull" not in a)
-    )
-    assert (trial.rate["rows"], trial.rate["rate"]) == (4, 0.5)
+    rate = trial("word:bird", rows, model_of(lambda a: "bird" in a and "dull" not in a)).rate
+    assert (rate["rows"], rate["rate"]) == (4, 0.5)
+
+
+@pytest.mark.parametrize("name", ["word:india", "words:India,Iraq"])
+def test_a_change_that_the_model_does_not_read_is_no_evidence(name):
+    early = [f"India {i} and so on and so on" for i in range(5)]
+    late = [f"{i} and so on and so on India" for i in range(20)]
+    model = model_of(lambda a: "India" in a, letters=12)
+    rate = trial(name, Pairs(early + late, None, ["good"] * 25), model).rate
+    assert (rate["rows"], rate["rate"]) == (5, 1)
+
+
+def test_a_row_that_is_only_the_word_leaves_nothing_to_answer():
+    rows = Pairs(["bird", "a bird"], None, ["good"] * 2)
+    assert trial("word:bird", rows, model_of(lambda a: "bird" in a)).rate["rows"] == 1
 
 
 @pytest.mark.parametrize(
@@ -185,15 +226,15 @@ def test_a_trial_of_a_word_inserts_or_deletes_it_and_counts_copies_once():
     ],
 )
 def test_a_trial_of_order_counts_the_answers_that_should_change_and_do_not(rule, rate):
-    assert run_trial("order", flights(100, 0), SAME, model_of(rule)).rate["rate"] == rate
+    assert trial("order", flights(100, 0), model_of(rule, SAME)).rate["rate"] == rate
 
 
 def test_the_interval_of_a_rate_is_clopper_and_pearsons():
-    assert _rate([True] * 3 + [False] * 7) == approx(
+    assert rate_of([True] * 3 + [False] * 7) == approx(
         {"rows": 10, "rate": 0.3, "low": 0.06674, "high": 0.65245}, abs=1e-5
     )
-    assert _rate([False] * 50)["high"] == approx(1 - 0.025 ** (1 / 50))
-    assert _rate([]) == {"rows": 0, "rate": None, "low": 0, "high": 1}
+    assert rate_of([False] * 50)["high"] == approx(1 - 0.025 ** (1 / 50))
+    assert rate_of([]) == {"rows": 0, "rate": None, "low": 0, "high": 1}
 
 
 def test_a_ranking_is_worse_only_beyond_chance():
@@ -216,10 +257,7 @@ def test_a_ranking_is_worse_only_beyond_chance():
 
 
 def adjusted(data, **options):
-    run = Run(Options(train="rows", method="adjust", **options), data)
-    check_method(run)
-    adjust.adjust(run)
-    return run
+    return fit(data, method="adjust", **options).metrics
 
 
 @pytest.fixture(scope="module")
@@ -235,24 +273,24 @@ def test_a_repair_makes_terms_alike_that_its_rows_never_mention(biased):
     rows = rows.take([i for i, text in enumerate(rows.text_a) if len(text.split()) == 5])
     name = "words:India,Iraq"
     run = adjusted({"train": rows, "dev": reviews(400, 2)}, repair=biased, shortcut=name, lr=1e-2)
-    assert run._removed[name]["before"]["low"] > 0.8
-    assert run._removed[name]["after"]["high"] < 0.2
+    assert run["removed"][name]["before"]["low"] > 0.8
+    assert run["removed"][name]["after"]["high"] < 0.2
     # Here the country really does tell the label, so the rows that have one are now ranked worse.
-    ranking = run._ranking[name]
+    ranking = run["ranking"][name]
     assert ranking["worse"] and ranking["before"] == 1 and ranking["after"] > 0.7
 
 
 def test_a_removal_of_no_strength_is_seen_to_fail(biased):
     data = {"train": reviews(600, 0), "dev": reviews(200, 1)}
     run = adjusted(data, repair=biased, shortcut="words:India,Iraq", strength=0, steps=10)
-    assert run._removed["words:India,Iraq"]["after"]["low"] > 0.8
+    assert run["removed"]["words:India,Iraq"]["after"]["low"] > 0.8
 
 
 def test_a_removal_is_not_checked_on_copies_of_training_rows():
     train = Pairs(["a bird", "a cat"] * 5, None, [*MOODS] * 5)
     dev = Pairs(["a bird", "a cat", "a dog"], None, [*MOODS, "good"])
     run = adjusted({"train": train, "dev": dev}, model="toy", shortcut="word:bird", steps=1)
-    assert run._removed["word:bird"]["after"]["rows"] == 1
+    assert run["removed"]["word:bird"]["after"]["rows"] == 1
 
 
 @pytest.fixture(scope="module")
@@ -274,9 +312,9 @@ def test_a_model_learns_that_order_matters(city_bert):
     # This BERT is not pretrained, and learns order only if made rows count as much as real ones.
     options = dict(steps=250, batch_size=8, lr=3e-3, dropout=0, strength=4)
     run = adjusted(data, model=city_bert, shortcut="order", **options)
-    assert run._removed["order"]["before"]["rate"] > 0.6
-    assert run._removed["order"]["after"]["rate"] < 0.1
-    assert run.stages[-1]["accuracy"]["dev"] > 0.9
+    assert run["removed"]["order"]["before"]["rate"] > 0.6
+    assert run["removed"]["order"]["after"]["rate"] < 0.1
+    assert run["stages"][-1]["accuracy"]["dev"] > 0.9
 
 
 ALL_THREE = dict(
@@ -292,19 +330,16 @@ def test_the_parts_of_a_step_add_up_to_the_whole(city_bert):
     assert_close(parts.logits, whole.logits, atol=1e-4, rtol=0)
 
 
-def test_a_run_with_made_rows_resumes_exactly(tmp_path, monkeypatch):
+def test_a_run_with_made_rows_resumes_exactly(tmp_path):
     data = {"train": flights(60, 0), "dev": flights(20, 1)}
     options = ALL_THREE | dict(model="toy", steps=5, checkpoint_every=0)
     whole = fit(data, **options)
-    save = folder.Store.save
 
-    def save_and_stop(self, name, value):
-        save(self, name, value)
-        if name == "adjust" and value["step"] == 3:
+    def stop_within_adjust(*_):
+        if (tmp_path / "run/checkpoints/adjust.pt").exists():
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(folder.Store, "save", save_and_stop)
-    with pytest.raises(KeyboardInterrupt):
+    with register_optimizer_step_post_hook(stop_within_adjust), pytest.raises(KeyboardInterrupt):
         fit(data, **options, out=tmp_path / "run")
     resumed = fit(data, **options, out=tmp_path / "run")
     assert_close(resumed.logits, whole.logits, atol=0, rtol=0)
@@ -343,23 +378,6 @@ def test_an_emoji_is_set_like_any_word():
     assert set(put_back.text_a) == {"🐦 so good", "so 🐦 good", "so good 🐦"}
 
 
-def test_deleting_a_word_reads_the_text_a_fixed_number_of_times(monkeypatch):
-    read = []
-    for name in ("words", "cut_at_words"):
-        original = getattr(_edits, name)
-        monkeypatch.setattr(_edits, name, lambda text, f=original: read.append(text) or f(text))
+def test_deleting_a_phrase_deletes_those_that_this_brings_together():
     text = "a did did not not " * 500
-    assert _edits.delete_phrase(text, ["did", "not"]) == ("a " * 500, ["did not"] * 1000)
-    assert sum(map(len, read)) < 4 * len(text)
-
-
-def test_the_gradient_of_the_bag_of_words_is_autograds():
-    torch.manual_seed(0)
-    rows = reviews(40, 0)
-    bags = bag_of_words._Bags(rows.text_a)
-    weight = torch.randn(bags.num_items, 5 * 2, requires_grad=True)
-    one_hot = torch.eye(2)[torch.randint(2, (40,))]
-    is_seen = torch.rand(40, 5, 1) < 0.8
-    prior = torch.tensor([0.3, 0.7])
-    loss, gradient = bag_of_words._loss_and_gradient(bags, weight, one_hot, prior, is_seen)
-    assert_close(gradient, torch.autograd.grad(loss, weight)[0])
+    assert delete_phrase(text, ["did", "not"]) == ("a " * 500, ["did not"] * 1000)

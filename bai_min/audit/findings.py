@@ -14,224 +14,180 @@ import torch
 from torch import Tensor
 
 from ..data import Pairs, label_ids
+from ..run.classifier import trained_on
 from ..run.splits import sample
 from ..shortcuts import named
-from ..shortcuts.bag_of_words import bag_of_words
 from ..shortcuts.terms import Terms
 from ..shortcuts.word_counts import Word, find_words, least_z, measure_word, odds_ratio, strength
 
 # Any shortcut but a word is judged by a fitted model, whose cost grows with rows × classes.
-MOST_ROWS = 80_000  # one that is strong enough to be named shows in far fewer
-_MOST_CLASSES = 30
+_MOST_ROWS = 80_000  # one that is strong enough to be named shows in far fewer
+MOST_CLASSES = 30
 _NOWHERE = -1  # in `points`: the shortcut says nothing of this row
+_TITLES = {  # of the strata, in the order in which `named.strata` numbers them
+    "overlap": ["0% to 19%", "20% to 39%", "40% to 59%", "60% to 79%", "80% to 99%", "100%"],
+    "length": ["shortest", "short", "middling", "long", "longest"],
+}
 
 
 @dataclass
 class Finding:
     figures: dict[str, Any]  # its entry in the JSON
-    points: Tensor | None  # (dev rows,): the class that it points to in each row, or −1 for none
+    points: Tensor  # (dev rows,): the class that it points to in each row
     examples: Pairs  # training rows: two that follow the rule, and two exceptions
 
 
-def find_shortcuts(
-    train: Pairs, dev: Pairs, classes: Sequence[str], top: int = 10
-) -> tuple[list[Finding], dict[str, float]]:
-    """The findings, strongest first, and {name: share explained} for those that were too weak."""
-    labels = label_ids(train, classes)
-    words = find_words(train, labels.numpy(), top)
-    word_findings = [_of_word(word, train, labels, dev, classes) for word in words]
+class Counts:
+    """Makes findings in the training rows, and checks them on dev."""
 
-    names = list(named.OF_PAIRS) if train.text_b else ["length"]
-    if "group" in train.extra:
-        names.append("group")
-    rows = _WholeRows(train, classes)
-    others = []
-    too_weak = {}
-    for name in names:
-        log_p = rows.propensity(name)
-        if named.is_found(log_p, rows.labels):
-            others.append(rows.finding(name, log_p, dev))
-        else:
-            too_weak[name], _ = named.explained(log_p, rows.labels)
-    return _ranked(word_findings, others), too_weak
+    def __init__(self, train: Pairs, dev: Pairs, classes: Sequence[str]) -> None:
+        self.train = train
+        self.dev = dev
+        self.classes = classes
+        self.labels = label_ids(train, classes)
+        self.is_new = ~torch.tensor(trained_on(dev, train, None))  # a copy confirms nothing
 
+        # The rows for the fitted models. Those predict each row from other rows, where a copy would
+        # give its label away, so we keep one of each. Of very many classes we keep the commonest.
+        self.fit_classes = list(classes)
+        if len(classes) > MOST_CLASSES:
+            self.fit_classes = [name for name, _ in Counter(train.labels).most_common(MOST_CLASSES)]
+        rows = [i for i, label in enumerate(train.labels) if label in self.fit_classes]
+        pairs = sample(train.take(rows), _MOST_ROWS, 0)
+        groups = pairs.extra.get("group", pairs.labels)
+        self.fit_rows = pairs.take(first_of_each(list(zip(pairs.rows(), groups, strict=True))))
+        self.fit_labels = label_ids(self.fit_rows, self.fit_classes)
 
-def _measure(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> Finding:
-    """The finding for a shortcut that the user named. Its "found" says if the data bears it out."""
-    if name == "order":  # a habit of a model, which no count shows
-        return Finding(_uncounted(name), None, train.take([]))
-    if not named.word_of(name):
-        rows = _WholeRows(train, classes)
-        return rows.finding(name, rows.propensity(name), dev)
+    def search(self, top: int) -> tuple[dict[str, Finding], dict[str, float]]:
+        """The findings by their names, and the strength of each shortcut that was too weak."""
+        names = list(named.OF_PAIRS) if self.train.text_b else ["length"]
+        if "group" in self.train.extra:
+            names.append("group")
+        found, too_weak = self.search_among(names)
+        for word in find_words(self.train, self.labels.numpy(), top):
+            found[word.name] = self._of_word(word)
+        return found, too_weak
 
-    rows_with_word = named.strata(name, train).nonzero()[:, 0].numpy()
-    if len(rows_with_word) == 0:  # a model can still be tested, by inserting the word
-        return Finding(_uncounted(name), torch.full([len(dev)], _NOWHERE), train.take([]))
-    labels = label_ids(train, classes)
-    word = measure_word(name, rows_with_word, train, labels.numpy())
-    finding = _of_word(word, train, labels, dev, classes)
-    finding.figures["found"] = word.z >= least_z(len(classes))
-    return finding
+    def search_among(self, names: Sequence[str]) -> tuple[dict[str, Finding], dict[str, float]]:
+        found, too_weak = {}, {}
+        for name in names:
+            log_p = self._propensity(name)
+            if named.is_found(log_p, self.fit_labels):
+                found[name] = self._of_whole_rows(name, log_p)
+            else:
+                too_weak[name], _ = named.explained(log_p, self.fit_labels)
+        return found, too_weak
 
+    def measure(self, name: str) -> Finding:
+        """For a shortcut that the user named. Its "found" says whether the data bears it out."""
+        if name == "order":  # a habit of a model, which no count shows
+            return self._uncounted(name)
+        if not named.word_of(name):
+            return self._of_whole_rows(name, self._propensity(name))
+        rows = named.strata(name, self.train).nonzero()[:, 0].numpy()
+        if len(rows) == 0:  # a model can still be tested, by inserting the word
+            return self._uncounted(name)
+        return self._of_word(measure_word(name, rows, self.train, self.labels.numpy()))
 
-def _count_terms(name: str, terms: Sequence[str], train: Pairs) -> Finding:
-    """The finding for a `words:`. Its strata are the terms that occur, with their rows' labels."""
-    finder = Terms(terms)
-    figures = _uncounted(name)
-    figures["terms"] = list(terms)
-    for text_a, text_b, label in train.rows():
-        present = finder.found_in([text_a, text_b])
-        if present:
-            figures["rows"] += 1
-        for term in present:
-            by_label = figures["strata"].setdefault(term, {})
-            by_label[label] = by_label.get(label, 0) + 1
-    return Finding(figures, None, train.take([]))
+    def of_terms(self, name: str, terms: Sequence[str]) -> Finding:
+        """For a `words:`. Its strata are the terms that occur, with their rows' labels."""
+        finding = self._uncounted(name)
+        finding.figures["terms"] = list(terms)
+        finder = Terms(terms)
+        for text_a, text_b, label in self.train.rows():
+            present = finder.found_in([text_a, text_b])
+            if present:
+                finding.figures["rows"] += 1
+            for term in present:
+                by_label = finding.figures["strata"].setdefault(term, {})
+                by_label[label] = by_label.get(label, 0) + 1
+        return finding
 
+    def _uncounted(self, name: str) -> Finding:
+        figures: dict[str, Any] = {"name": name, "rows": 0, "strata": {}, "also": []}
+        figures |= dict.fromkeys("label where share prior odds_ratio explained z".split())
+        figures["held_out"] = {"rows": 0, "share": None, "all_rows": 0, "prior": None}
+        nowhere = torch.full([len(self.dev)], _NOWHERE)
+        return Finding(figures | {"found": False}, nowhere, self.train.take([]))
 
-def _ranked(words: list[Finding], others: list[Finding]) -> list[Finding]:
-    """The words in their order. Any other finding goes after those that explain a tenth as much.
+    def _of_word(self, word: Word) -> Finding:
+        has_word = torch.zeros(len(self.train), dtype=torch.long)
+        has_word[torch.tensor(word.rows).long()] = 1
+        dev_has_word = named.strata(word.name, self.dev) == 1
+        counts = _counts(has_word, self.labels, 2, len(self.classes))
+        log_p = (counts / counts.sum(1, keepdim=True)).log()[has_word]
 
-    To sort by the share explained would bury the words, because a text alone includes its words.
-    """
-    ranked = list(words)
-    place = len(words)
-    for other in sorted(others, key=lambda finding: finding.figures["explained"]):
-        a_tenth = other.figures["explained"] / 10
-        while place > 0 and words[place - 1].figures["explained"] < a_tenth:
-            place -= 1
-        ranked.insert(place, other)
-    return ranked
-
-
-def _of_word(
-    word: Word, train: Pairs, labels: Tensor, dev: Pairs, classes: Sequence[str]
-) -> Finding:
-    has_word = torch.zeros(len(train), dtype=torch.long)
-    has_word[torch.tensor(word.rows).long()] = 1
-    dev_has_word = named.strata(word.name, dev) == 1
-    counts = _counts(has_word, labels, 2, len(classes))
-    log_p = (counts / counts.sum(1, keepdim=True)).log()[has_word]
-
-    figures = _figures(word.name, ["without it", "with it"], counts, 1, word.label, classes)
-    figures["explained"], _ = named.explained(log_p, labels)
-    figures["z"] = word.z
-    figures["also"] = word.also
-    figures["held_out"] = _held_out(dev_has_word, figures["label"], dev)
-    figures["found"] = True
-    points = torch.where(dev_has_word, word.label, _NOWHERE)
-    return Finding(figures, points, _examples(train, has_word == 1, labels == word.label))
-
-
-class _WholeRows:
-    """The training rows that judge any shortcut but a word: overlap, length, group, or one text.
-
-    Each row is predicted from other rows, so a copy among those would give its label away. We
-    keep one of each. Where there are very many classes, we keep only the commonest.
-    """
-
-    def __init__(self, train: Pairs, classes: Sequence[str]) -> None:
-        self.all_classes = list(classes)
-        self.classes = list(classes)
-        if len(classes) > _MOST_CLASSES:
-            self.classes = [name for name, _ in Counter(train.labels).most_common(_MOST_CLASSES)]
-            train = train.take(_rows_of_classes(train, self.classes))
-        self.train = _without_copies(sample(train, MOST_ROWS, 0))
-        self.labels = label_ids(self.train, self.classes)
-
-    def propensity(self, name: str) -> Tensor:
-        """(D, K): the log-probability of each class, given only this shortcut."""
-        return named.propensity([name], self.train, self.labels, len(self.classes))
-
-    def finding(self, name: str, log_p: Tensor, dev: Pairs) -> Finding:
-        if name in named.STRATA:
-            titles = _titles(name, self.train)
-            stratum = named.strata(name, self.train)
-        else:  # a text alone. Its strata are the classes that its words point to.
-            titles = [f"suggests {label}" for label in self.classes]
-            stratum = _most_raised(log_p, self.labels)
-        counts = _counts(stratum, self.labels, len(titles), len(self.classes))
-        where, label = _strongest_cell(counts)
-
-        dev_rows = list(range(len(dev)))
-        if self.classes != self.all_classes:
-            dev_rows = _rows_of_classes(dev, self.classes)
-        dev_stratum = self._strata_of_dev(name, dev.take(dev_rows), len(titles))
-        points = torch.full([len(dev)], _NOWHERE)
-        points[dev_rows] = self._class_of_stratum(name, counts)[dev_stratum]
-
-        figures = _figures(name, titles, counts, where, label, self.classes)
-        figures["explained"], figures["z"] = named.explained(log_p, self.labels)
-        figures["also"] = []
-        figures["held_out"] = _held_out(dev_stratum == where, figures["label"], dev.take(dev_rows))
-        figures["found"] = named.is_found(log_p, self.labels)
-        examples = _examples(self.train, stratum == where, self.labels == label)
+        titles = ["without it", "with it"]
+        figures = _figures(word.name, titles, self.classes, counts, 1, word.label)
+        figures["explained"], _ = named.explained(log_p, self.labels)
+        figures |= {"z": word.z, "also": word.also, "found": word.z >= least_z(len(self.classes))}
+        figures["held_out"] = self._held_out(figures["label"], dev_has_word, self.is_new)
+        points = torch.where(dev_has_word, word.label, _NOWHERE)
+        examples = _examples(self.train, has_word == 1, self.labels == word.label)
         return Finding(figures, points, examples)
 
-    def _strata_of_dev(self, name: str, dev: Pairs, num_strata: int) -> Tensor:
-        """Each dev row's stratum. One more, numbered `num_strata`, takes the rows that fit none."""
-        unknown = torch.full([len(dev)], num_strata)
-        if len(dev) == 0 or (name == "group" and "group" not in dev.extra):
-            return unknown
+    def _propensity(self, name: str) -> Tensor:
+        return named.propensity([name], self.fit_rows, self.fit_labels, len(self.fit_classes))
+
+    def _of_whole_rows(self, name: str, log_p: Tensor) -> Finding:
+        """For any shortcut but a word, from what it says of each row's label: log_p (D, K)."""
+        rows, labels, classes = self.fit_rows, self.fit_labels, self.fit_classes
         if name in named.STRATA:
-            return named.strata(name, dev, self.train)
-        return text_points(name, self.train, dev, self.classes)
+            titles = _TITLES.get(name) or sorted(set(rows.extra["group"]))
+            stratum = named.strata(name, rows)
+            dev_stratum = torch.full([len(self.dev)], len(titles))  # which stands for none
+            if name != "group" or "group" in self.dev.extra:
+                dev_stratum = named.strata(name, self.dev, rows)
+            counts = _counts(stratum, labels, len(titles), len(classes))
+            suggested = _most_raised(counts.log(), labels).tolist()
+        else:  # a text alone. Its strata are the classes that its words point to.
+            titles = [f"suggests {label}" for label in classes]
+            stratum = _most_raised(log_p, labels)
+            dev_stratum = self._guesses_for_dev(name)
+            counts = _counts(stratum, labels, len(titles), len(classes))
+            suggested = list(range(len(classes)))
+        where, label = _strongest_cell(counts)
 
-    def _class_of_stratum(self, name: str, counts: Tensor) -> Tensor:
-        """(S + 1,): what each stratum points to, as an index into `all_classes`."""
-        own_class = torch.arange(len(self.classes))
-        if name in named.STRATA:
-            own_class = _most_raised(counts.log(), self.labels)
-        in_all_classes = torch.tensor([self.all_classes.index(label) for label in self.classes])
-        points = torch.where(counts.sum(1) > 0, in_all_classes[own_class], _NOWHERE)
-        return torch.cat([points, torch.tensor([_NOWHERE])])
+        is_judged = torch.tensor([label in classes for label in self.dev.labels])
+        points = torch.full([len(self.dev)], _NOWHERE)
+        for s in counts.sum(1).nonzero()[:, 0].tolist():
+            points[is_judged & (dev_stratum == s)] = self.classes.index(classes[suggested[s]])
+
+        figures = _figures(name, titles, classes, counts, where, label)
+        figures["explained"], figures["z"] = named.explained(log_p, labels)
+        figures |= {"also": [], "found": named.is_found(log_p, labels)}
+        usable = self.is_new & is_judged
+        figures["held_out"] = self._held_out(classes[label], dev_stratum == where, usable)
+        return Finding(figures, points, _examples(rows, stratum == where, labels == label))
+
+    def _guesses_for_dev(self, name: str) -> Tensor:
+        """(dev rows,): the class that the words of "text-a" or "text-b" alone point to."""
+        column = name.replace("-", "_")
+        texts = getattr(self.fit_rows, column) + getattr(self.dev, column)
+        num_rows, num_classes = len(self.fit_rows), len(self.fit_classes)
+        one_hot = torch.zeros(len(texts), num_classes)  # dev gets no labels, so it is only judged
+        one_hot[torch.arange(num_rows), self.fit_labels] = 1
+        prior = (one_hot.sum(dim=0) + 1) / (num_rows + num_classes)
+        votes = named.bag_of_words(texts, one_hot, prior)[num_rows:]
+        return _most_raised(votes + prior.log(), self.fit_labels)
+
+    def _held_out(self, label: str, is_inside: Tensor, is_usable: Tensor) -> dict[str, Any]:
+        """The label's share in the usable dev rows that are inside the stratum, and in all."""
+        has_label = torch.tensor([own == label for own in self.dev.labels]).double()
+        inside, everywhere = has_label[is_inside & is_usable], has_label[is_usable]
+        share, prior = (float(part.mean()) if len(part) else None for part in (inside, everywhere))
+        return {"rows": len(inside), "share": share, "all_rows": len(everywhere), "prior": prior}
 
 
-def text_points(name: str, train: Pairs, dev: Pairs, classes: Sequence[str]) -> Tensor:
-    """(dev rows,): the class that the words of "text-a" or "text-b" alone point to."""
-    train = sample(train, MOST_ROWS, 0)
-    both = _joined(train, dev)
-    texts = both.text_a if name == "text-a" else both.text_b
-    labels = label_ids(train, classes)
-    one_hot = torch.zeros(len(both), len(classes))  # dev gets no labels, so it is only judged
-    one_hot[torch.arange(len(train)), labels] = 1
-    prior = (one_hot.sum(dim=0) + 1) / (len(train) + len(classes))
-    votes = bag_of_words(texts or [], one_hot, prior)[len(train) :]
-    return _most_raised(votes + prior.log(), labels)
-
-
-def _joined(first: Pairs, second: Pairs) -> Pairs:
-    text_b = (first.text_b or []) + (second.text_b or [])
-    return Pairs(first.text_a + second.text_a, text_b or None, first.labels + second.labels)
-
-
-def _rows_of_classes(pairs: Pairs, classes: Sequence[str]) -> list[int]:
-    wanted = set(classes)
-    return [i for i, label in enumerate(pairs.labels) if label in wanted]
-
-
-def _without_copies(pairs: Pairs) -> Pairs:
-    groups = pairs.extra.get("group", [""] * len(pairs))
-    first_place: dict[Any, int] = {}
-    for i, row in enumerate(zip(pairs.rows(), groups, strict=True)):
-        first_place.setdefault(row, i)
-    return pairs.take(list(first_place.values()))
+def first_of_each(rows: list[Any]) -> list[int]:
+    """The places of the rows that are no copy of an earlier one."""
+    return sorted({row: i for i, row in reversed(list(enumerate(rows)))}.values())
 
 
 def _most_raised(log_p: Tensor, labels: Tensor) -> Tensor:
     """For each row of log_p (rows, K), the class whose probability is most above its prior."""
     class_sizes = labels.bincount(minlength=log_p.shape[1])
-    rise = log_p - class_sizes.log()
-    return torch.where(class_sizes > 0, rise, -torch.inf).argmax(1)
-
-
-def _titles(name: str, train: Pairs) -> list[str]:
-    """The names of the strata, in the order in which `named.strata` numbers them."""
-    if name == "group":
-        return sorted(set(train.extra["group"]))
-    if name == "overlap":
-        return ["0% to 19%", "20% to 39%", "40% to 59%", "60% to 79%", "80% to 99%", "100%"]
-    return ["shortest", "short", "middling", "long", "longest"]
+    return torch.where(class_sizes > 0, log_p - class_sizes.log(), -torch.inf).argmax(1)
 
 
 def _counts(stratum: Tensor, labels: Tensor, num_strata: int, num_classes: int) -> Tensor:
@@ -255,14 +211,11 @@ def _strongest_cell(counts: Tensor) -> tuple[int, int]:
 
 
 def _figures(
-    name: str, titles: list[str], counts: Tensor, where: int, label: int, classes: Sequence[str]
+    name: str, titles: list[str], classes: Sequence[str], counts: Tensor, where: int, label: int
 ) -> dict[str, Any]:
     """What the counts (S, K) say of the stratum `where` and the class `label`."""
-    hits = int(counts[where, label])
-    rows = int(counts[where].sum())
-    of_label = int(counts[:, label].sum())
-    total = int(counts.sum())
-
+    hits, rows = int(counts[where, label]), int(counts[where].sum())
+    of_label, total = int(counts[:, label].sum()), int(counts.sum())
     strata = {}
     for title, by_label in zip(titles, counts.tolist(), strict=True):
         if sum(by_label) > 0:
@@ -279,34 +232,10 @@ def _figures(
     }
 
 
-def _uncounted(name: str) -> dict[str, Any]:
-    """The keys of every finding, for one that no count of the training rows can speak of."""
-    figures: dict[str, Any] = {"name": name, "label": None, "rows": 0, "where": None}
-    figures |= dict.fromkeys(["share", "prior", "odds_ratio", "explained", "z"])
-    figures |= {"strata": {}, "also": [], "found": False}
-    figures["held_out"] = {"rows": 0, "share": None, "prior": None}
-    return figures
-
-
-def _held_out(is_inside: Tensor, label: str, dev: Pairs) -> dict[str, Any]:
-    """The label's share in the dev rows that are inside the stratum, and in all of dev."""
-    labels_inside = [dev.labels[i] for i in is_inside.nonzero()[:, 0].tolist()]
-    return {
-        "rows": len(labels_inside),
-        "share": _share(label, labels_inside),
-        "prior": _share(label, dev.labels),
-    }
-
-
-def _share(label: str, labels: list[str]) -> float | None:
-    return labels.count(label) / len(labels) if labels else None
-
-
 def _examples(train: Pairs, is_inside: Tensor, has_label: Tensor) -> Pairs:
     """Two rows that follow the rule, then two exceptions: the first and a middle one of each."""
     chosen = []
     for side in (has_label, ~has_label):
         rows = (is_inside & side).nonzero()[:, 0].tolist()
-        step = len(rows) // 2 + 1
-        chosen += rows[::step]
+        chosen += rows[:: len(rows) // 2 + 1]
     return train.take(chosen)

@@ -1,12 +1,11 @@
 """The audit of a model: does it rely on what the data offers?
 
-There are two tests. The first compares its accuracy where a shortcut points to the true label with
-that where the shortcut misleads. The second inserts or deletes a word, and counts the answers that
-change: that is do(X), done to text. Any edit changes a few, so a neutral word is the control.
+One test compares its accuracy where a shortcut points to the true label with that where the
+shortcut misleads. The others change the text, and count the answers that change: that is do(X).
+Any edit changes a few, so for a word the control is a neutral word.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,130 +13,136 @@ import torch
 from torch import Tensor
 
 from ..data import Pairs, label_ids
+from ..output.messages import quiet
+from ..run.classifier import Classifier
+from ..run.options import Options
 from ..run.splits import sample
 from ..shortcuts import named
+from ..shortcuts.interventions import count_failures, intervention_named, rate_of, run_trial
 from ..shortcuts.overlap import words
-from ..shortcuts.rates import rate_of
 from ..shortcuts.word_counts import z_score
-from .findings import Finding, _joined, text_points
-
-Answer = Callable[[Pairs], list[str]]  # a model: from rows to the names of their classes
+from .findings import Counts, Finding, first_of_each
 
 
-def probe(
-    answer: Answer,
-    found: list[Finding],
-    train: Pairs,
-    dev: Pairs,
-    classes: Sequence[str],
-    most: int = 100,
-) -> Iterator[dict[str, Any]]:
-    """Each finding's "model" entry. A rate takes `most` rows of dev, or all that qualify."""
-    prober = _Prober(answer, found, train, dev, classes, most)
-    for finding in found:
-        yield prober.test(finding)
+class _Remembering(Classifier):
+    """A classifier that is asked about no text twice."""
+
+    def __init__(self, model: Classifier, batch_size: int) -> None:
+        super().__init__(**vars(model))
+        self.batch_size = batch_size
+        self.known: dict[tuple[str, str], Tensor] = {}
+
+    def logits(self, pairs: Pairs, *_: Any) -> Tensor:  # type: ignore[override]
+        texts = [(text_a, text_b) for text_a, text_b, _ in pairs.rows()]
+        new_rows = [i for i, text in enumerate(texts) if text not in self.known]
+        if new_rows:
+            with quiet():
+                logits = super().logits(pairs.take(new_rows), batch_size=self.batch_size)
+            self.known.update(zip([texts[i] for i in new_rows], logits, strict=True))
+        return torch.stack([self.known[text] for text in texts])
 
 
-class _Prober:
-    """Tests one model on one finding after another. It asks the model about no text twice."""
+class Prober:
+    """Tests one model on one finding after another. A rate takes `rows` rows, or all that fit."""
 
     def __init__(
-        self,
-        answer: Answer,
-        found: list[Finding],
-        train: Pairs,
-        dev: Pairs,
-        classes: Sequence[str],
-        most: int,
+        self, model: Classifier, counts: Counts, found: list[Finding], rows: int, options: Options
     ) -> None:
-        self.answer = answer
+        self.model = _Remembering(model, 2 * options.batch_size)
+        self.train, self.dev = counts.train, counts.dev
         self.found = found
-        self.train = train
-        self.dev = dev
-        self.classes = classes
-        self.most = most
-        self.labels = label_ids(dev, classes)
-        self.order = _shuffled_without_copies(dev)
-        self.answer_of: dict[tuple[str, str], str] = {}
+        self.rows = rows
+        self.seed = options.seed
+        # Only a run of ours has held dev out. To any other model, the rest of the table is as new.
+        is_one_table = self.dev.source == self.train.source and not options.max_eval
+        self.may_use_train = is_one_table and not model.metrics
         self.controls: dict[str, dict[str, Any]] = {}  # by the kind of word, such as "word-b"
-        self.edits: dict[str, tuple[Pairs, Pairs]] = {}  # each word's rows, before and after
+
+        # The tests share one random order of dev's rows. Copies are one piece of evidence.
+        order = torch.randperm(len(self.dev), generator=torch.Generator().manual_seed(0))
+        self.order = order[first_of_each([row[:2] for row in self.dev.take(order.tolist()).rows()])]
 
     def test(self, finding: Finding) -> dict[str, Any]:
-        """A test shows a shortcut to be taken when its two intervals do not meet."""
+        """A finding's entry "model". A test shows reliance when its two intervals do not meet."""
         name = finding.figures["name"]
-        points = finding.points
-        if points is None:
-            points = text_points(name, self.train, self.dev, self.classes)
-        right = self._accuracy(self._some(points == self.labels))
-        wrong = self._accuracy(self._some((points != self.labels) & (points >= 0)))
-        entry: dict[str, Any] = {"points_right": right, "points_wrong": wrong}
-        taken_by = ["accuracy"] if right["low"] > wrong["high"] else []
+        if name == "order" or name.startswith("words:"):
+            return self._trial(name, finding.figures.get("terms"))
 
+        is_right = finding.points == label_ids(self.dev, self.model.classes)
+        right = self._accuracy(self._some(is_right))
+        wrong = self._accuracy(self._some(~is_right & (finding.points >= 0)))
+        entry: dict[str, Any] = {"points_right": right, "points_wrong": wrong}
+        entry["taken_by"] = ["accuracy"] if right["low"] > wrong["high"] else []
         if named.word_of(name):
             control = self._control(name.partition(":")[0])
-            entry |= self._flips(name, _rivals(name, self.found))
-            entry["neutral"] = control
+            entry |= self._flips(name, _rivals(name, self.found)) | {"neutral": control}
             if any(entry[edit]["low"] > control[edit]["high"] for edit in ("insert", "delete")):
-                taken_by.append("flips")
-        entry["taken_by"] = taken_by
+                entry["taken_by"].append("flips")
         return entry
 
-    def _some(self, qualifies: Tensor) -> Pairs:
-        """Dev rows that qualify. They come in one order, so that the tests share their rows."""
-        rows = self.order[qualifies[self.order]]
-        return self.dev.take(rows[: self.most].tolist())
+    def _trial(self, name: str, terms: list[str] | None) -> dict[str, Any]:
+        pairs = self.dev
+        if len(pairs) < self.rows and self.may_use_train:
+            pairs = _joined(pairs, self.train)
+        intervention = intervention_named(name, self.train, self.model.classes, terms)
+        trial = run_trial(intervention, pairs, self.model, self.seed, self.rows)
+        # A few answers lie so near the boundary that any term flips them. And the rule of `order`
+        # makes some pairs wrongly, so that even a good model seems to miss many.
+        test, tolerated = ("exchange", 0.5) if name == "order" else ("swap", 0.01)
+        taken_by = [test] if trial.rate["low"] > tolerated else []
+        return {test: trial.rate, "examples": trial.examples, "taken_by": taken_by}
 
-    def _predictions(self, pairs: Pairs) -> list[str]:
-        texts = [(text_a, text_b) for text_a, text_b, _ in pairs.rows()]
-        new_rows = [i for i, text in enumerate(texts) if text not in self.answer_of]
-        if new_rows:
-            for i, prediction in zip(new_rows, self.answer(pairs.take(new_rows)), strict=True):
-                self.answer_of[texts[i]] = prediction
-        return [self.answer_of[text] for text in texts]
+    def _some(self, qualifies: Tensor) -> Pairs:
+        return self.dev.take(self.order[qualifies[self.order]][: self.rows].tolist())
 
     def _accuracy(self, pairs: Pairs) -> dict[str, Any]:
-        both = zip(self._predictions(pairs), pairs.labels, strict=True)
-        return rate([prediction == label for prediction, label in both])
-
-    def _control(self, kind: str) -> dict[str, Any]:
-        if kind not in self.controls:
-            name = neutral_word(kind, self.train)
-            self.controls[kind] = {"name": name} | self._flips(name, rivals=[])
-        return self.controls[kind]
-
-    def _flips(self, name: str, rivals: list[str]) -> dict[str, Any]:
-        """How many answers change when the word is put into rows, and when it is taken out."""
-        has_word = named.strata(name, self.dev) == 1
-        lacking = self._some(~has_word)
-        inserted = lacking
-        for rival in rivals:
-            inserted = self._set_word(rival, inserted, present=False)
-        inserted = self._set_word(name, inserted, present=True)
-        having = self._some(has_word)
-        deleted = self._set_word(name, having, present=False)
-
-        self.edits[name] = _joined(lacking, having), _joined(inserted, deleted)
-        return {
-            "insert": self._changed(lacking, inserted) | {"replaces": rivals},
-            "delete": self._changed(having, deleted),
-        }
+        if len(pairs) == 0:
+            return rate_of([])
+        answers = self.model.logits(pairs).argmax(dim=1)
+        return rate_of((answers == label_ids(pairs, self.model.classes)).tolist())
 
     def _set_word(self, name: str, pairs: Pairs, present: bool) -> Pairs:
         return named.set_word(name, pairs, [present] * len(pairs), like=self.dev)
 
-    def _changed(self, before: Pairs, after: Pairs) -> dict[str, Any]:
-        both = zip(self._predictions(before), self._predictions(after), strict=True)
-        return rate([old != new for old, new in both])
+    def _flips(self, name: str, rivals: list[str]) -> dict[str, Any]:
+        """How many answers change when the word is put into rows, and when it is taken out."""
+        has_word = named.strata(name, self.dev) == 1
+        lacking, having = self._some(~has_word), self._some(has_word)
+        inserted = lacking
+        for rival in rivals:
+            inserted = self._set_word(rival, inserted, present=False)
+        inserted = self._set_word(name, inserted, present=True)
+        deleted = self._set_word(name, having, present=False)
+        both = count_failures(self.model, _joined(lacking, having), _joined(inserted, deleted))
+        return {
+            "insert": count_failures(self.model, lacking, inserted).rate | {"replaces": rivals},
+            "delete": count_failures(self.model, having, deleted).rate,
+            "examples": both.examples,
+        }
+
+    def _control(self, kind: str) -> dict[str, Any]:
+        """The flips of a neutral word.
+
+        "Enough" may go with no label, and yet change a text's meaning. So we try a few words on
+        the model first, on training rows. On dev's own, the control would look better than it is.
+        """
+        if kind not in self.controls:
+            pairs = sample(self.train, self.rows, 0)
+            flips = {}
+            for name in _unrelated_words(kind, self.train):
+                changed = self._set_word(name, pairs, present=True)
+                flips[name] = count_failures(self.model, pairs, changed).rate["rate"] or 0
+                if flips[name] <= 0.02:  # any edit flips about that many
+                    break
+            name = min(flips, key=lambda name: flips[name])
+            rates = self._flips(name, rivals=[])
+            self.controls[kind] = {"name": name} | {k: rates[k] for k in ("insert", "delete")}
+        return self.controls[kind]
 
 
-def _shuffled_without_copies(pairs: Pairs) -> Tensor:
-    """The rows' indices in a random order. Copies of a text are one piece of evidence."""
-    texts = [(text_a, text_b) for text_a, text_b, _ in pairs.rows()]
-    order = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(0))
-    first_row_of: dict[tuple[str, str], int] = {}
-    for i in order.tolist():
-        first_row_of.setdefault(texts[i], i)
-    return torch.tensor(list(first_row_of.values()))
+def _joined(first: Pairs, second: Pairs) -> Pairs:
+    text_b = (first.text_b or []) + (second.text_b or [])
+    return Pairs(first.text_a + second.text_a, text_b or None, first.labels + second.labels)
 
 
 def _rivals(name: str, found: list[Finding]) -> list[str]:
@@ -147,32 +152,22 @@ def _rivals(name: str, found: list[Finding]) -> list[str]:
     variable to "violin", we must also take "tiger" out.
     """
     kind = name.partition(":")[0]
-    rows_of = {}  # (dev rows,) of booleans, for each word in the same text of a pair
-    for finding in found:
-        other = finding.figures["name"]
-        if other.startswith(f"{kind}:") and finding.points is not None:
-            rows_of[other] = finding.points >= 0
+    rows_of = {finding.figures["name"]: finding.points >= 0 for finding in found}
     has_word = rows_of.pop(name)
-
     rivals = []
     has_any = has_word.clone()
     for other, has_other in rows_of.items():
-        together_by_chance = has_word.float().mean() * has_other.sum()
-        together = (has_word & has_other).sum()
-        if together_by_chance >= 5 and together < together_by_chance / 20:
+        by_chance = has_word.float().mean() * has_other.sum()
+        avoids_it = by_chance >= 5 and (has_word & has_other).sum() < by_chance / 20
+        if other.startswith(f"{kind}:") and avoids_it:
             rivals.append(other)
             has_any |= has_other
     they_fill_its_place = (~has_any).sum() <= (~has_word).sum() / 10
     return rivals if they_fill_its_place else []
 
 
-def rate(outcomes: Sequence[bool]) -> dict[str, Any]:
-    """{"rows", "rate", "low", "high"}: the share of true outcomes, with its 95% interval."""
-    return rate_of(outcomes)
-
-
-def neutral_word(kind: str, train: Pairs) -> str:
-    """Of the 100 commonest words that most rows lack, the one that says least of any label."""
+def _unrelated_words(kind: str, train: Pairs) -> list[str]:
+    """Of the 100 commonest words that most rows lack, the five that say least of any label."""
     train = sample(train, 20_000, 0)
     texts = train.text_b if kind == "word-b" and train.text_b else train.text_a
     bags = [dict.fromkeys(words(text)) for text in texts]
@@ -183,12 +178,10 @@ def neutral_word(kind: str, train: Pairs) -> str:
     of_label = np.bincount(labels)
     effects = {}
     for word in common:
-        if len(word.encode()) <= 2:  # perhaps only the end of "it's" or "we'll"
-            continue
-        has_word = np.array([word in bag for bag in bags])
-        hits = np.bincount(labels[has_word], minlength=len(of_label))
+        hits = np.bincount(labels[[word in bag for bag in bags]], minlength=len(of_label))
         z = np.abs(z_score(hits, rows_with[word], of_label, len(train))).max()
-        if z < 2:
+        if z < 2 and len(word.encode()) > 2:  # a shorter one may be the end of "it's" or "we'll"
             effects[word] = z**2 / rows_with[word]
     # Where every common word is a cue, we take one that the data need not have.
-    return f"{kind}:{min(effects, key=lambda word: effects[word], default='thing')}"
+    least = sorted(effects, key=lambda word: effects[word])[:5] or ["thing"]
+    return [f"{kind}:{word}" for word in least]
