@@ -17,6 +17,7 @@ from bai_min.commands.data import main as data_command
 from bai_min.commands.train import main as train_command
 from bai_min.output.messages import run_command
 from bai_min.run.splits import hold_out
+from bai_min.train import naive
 
 QUICK = dict(model="toy", method="naive", epochs=1)
 
@@ -82,6 +83,19 @@ def test_a_keyword_that_takes_a_file_takes_a_table(keywords, sizes, tmp_path, mo
 def test_a_table_can_be_scored_beside_a_tasks_own_tests(splits):
     result = fit(task="toy", ood=splits["ood"].take(range(7)), max_train=50, **QUICK)
     assert [scores["rows"] for scores in result.scores["naive"].values()] == [2000, 2000, 7]
+
+
+def turned_around(run):
+    model = naive(run)
+    model.heads.weight.data.neg_()
+    return model
+
+
+def test_a_model_is_scored_again_only_if_its_method_changed_it_after_training(splits):
+    kept = fit(splits, **QUICK).logits
+    assert kept["final"] is kept["reference"]
+    changed = fit(splits, **QUICK | {"method": f"{__name__}.turned_around"}).logits
+    assert_close(changed["final"]["dev"], -kept["final"]["dev"])
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

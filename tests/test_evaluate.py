@@ -1,6 +1,7 @@
 """Scores, and the command that scores anyone's model or predictions."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,15 @@ def test_what_a_label_means_is_stored_with_the_run_and_a_flag_is_still_obeyed(co
     assert scores_of(command, *test, "--label", "corrected")["accuracy"] == 0.25
     status, out, err = command(evaluate_command, *test, "--label", "corected")
     assert (status, out) == (2, "") and "corected" in err
+
+
+def test_a_tasks_training_rows_are_scored_whole(command, classifier, tmp_path):
+    classifier([0, 1, 2], NLI)
+    (tmp_path / "mnli").mkdir()
+    for split in TASKS["mnli"].splits:
+        shutil.copy("dev.csv", f"mnli/{split}.csv")
+    flags = "model --task mnli --data-dir . --split train --json".split()
+    assert json.loads(command(evaluate_command, *flags)[1])["train"]["rows"] == 150
 
 
 def test_help_fits_two_screens(command):

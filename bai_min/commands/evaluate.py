@@ -44,7 +44,9 @@ examples:
 
 
 def _parse(argv: Sequence[str] | None) -> Namespace:
-    parser = Parser("evaluate", _DESCRIPTION, "task", " ".join(OPTIONS))
+    more = [name for name in OPTIONS if name != "max_length"]
+    parser = Parser("evaluate", _DESCRIPTION, "task", " ".join(more))
+    parser.add_option("max_length", "cut each row to this many tokens (default: the model's limit)")
     parser.usage = "%(prog)s MODEL [--against MODEL] [--file FILE | --task TASK] [options]"
     add = parser.add_argument
     add("scored", nargs="?", metavar="MODEL", help="the model to score")

@@ -140,23 +140,14 @@ def as_html(report: Report) -> str:
 
 def as_latex(content: Table, caption: str) -> str:
     """For LaTeX with the package booktabs."""
+    import pandas as pd  # here, because the toy does without it
 
-    def line(*cells: str) -> str:
-        return " & ".join(printable(cell).translate(str.maketrans(_LATEX)) for cell in cells)
+    def escaped(text: str) -> str:
+        return printable(text).translate(str.maketrans(_LATEX))
 
-    lines = [
-        r"\begin{table}",
-        rf"\caption{{{line(caption)}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(content.header) - 1)}}}",
-        r"\toprule",
-        line(*content.header) + r" \\",
-        r"\midrule",
-        *(line(*row) + r" \\" for row in content.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines)
+    frame = pd.DataFrame(content.rows, columns=list(map(escaped, content.header))).map(escaped)
+    alignment = "l" + "r" * (len(content.header) - 1)
+    return frame.to_latex(index=False, caption=escaped(caption), column_format=alignment).rstrip()
 
 
 # Scores as tables
