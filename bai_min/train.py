@@ -32,6 +32,7 @@ Shapes: D training rows, B rows in a batch, K classes, H features, n environment
 from __future__ import annotations
 
 import copy
+import hashlib
 import io
 import math
 import time
@@ -137,7 +138,7 @@ def naive(run: BasicRun, predict_train: bool = False) -> Model:
 
     if predict_train:
         at_last_step = model
-        if run.last_weights:  # `select` chose by looking at a test, which must not shape f_ref
+        if run.last_weights and run.head is None:  # what `select` looked at must not shape f_ref
             at_last_step = copy.deepcopy(model)
             at_last_step.load_state_dict(run.last_weights)
         run.reference = run.outputs("reference", at_last_step)
@@ -158,7 +159,8 @@ def find_environments(run: BasicRun, n: int) -> Tensor:
         membership = run.load(f"partition-{n}")
     if membership is None:
         torch.manual_seed(run.options.seed)
-        membership = by_first(lambda: run.stratifier(run, n))  # by default, `search`
+        found = run.stratifier(run, n)  # by default, `search`
+        membership = by_first(lambda: found)  # several processes must agree
         run.save(f"partition-{n}", membership)
     run.partitions[n] = membership
     return membership
@@ -175,28 +177,26 @@ def search(run: BasicRun, n: int) -> Tensor:
 
 def fine_round(run: BasicRun, membership: Tensor) -> Model:
     """Eq. 7: train a fresh encoder, with one head for each environment."""
+    options = run.options
     model = run.new_model(heads=membership.shape[1])
-    rows = fine_rows(run, membership)
-    loss = invariance_loss(run, membership, run.options.penalty[0], drawn=True)
+    drawn = options.reference == "shallow" and options.loss == "paper"  # only in our variant
+    rows = fine_rows(run, membership) if drawn else None
+    loss = invariance_loss(run, membership, options.penalty[0], drawn)
     return train(run, "fine", model, loss, rows=rows, steps=run.steps, membership=membership)
 
 
 def fine_rows(run: BasicRun, membership: Tensor) -> Tensor:
-    """The rows that the fine round trains on, with each environment drawn equally often.
+    """Rows to train on, with each environment drawn equally often in place of weighing its rows.
 
-    Weighing a small environment's rows has the same objective. But a short run would seldom meet
-    them, and the loop would then clip their large gradients.
+    A short run then meets the rare rows. A long one would learn them by heart, as on the toy.
     """
-    options = run.options
-    if options.loss == "released" or membership.shape[1] == 1:  # then every row counts the same
-        return torch.arange(len(membership))
-    chances = (membership / membership.sum(dim=0)).sum(dim=1)  # each environment's add up to 1
-    if options.reference == "shallow":
-        # Its worst errors can be mostly of one class. So that we do not merely teach the model to
-        # give that answer more often, each class keeps its share of the rows.
-        for label in run.labels.unique():
-            chances[run.labels == label] /= chances[run.labels == label].mean()
-    return draw(chances, run.steps * options.batch_size, options.seed)
+    sizes = membership.sum(dim=0).clamp(min=1e-9)  # one that you borrow may be empty
+    chances = (membership / sizes).sum(dim=1)  # each environment's add up to 1
+    # The worst errors can be mostly of one class. So that we do not merely teach the model to give
+    # that answer more often, each class keeps its share of the rows.
+    for label in run.labels.unique():
+        chances[run.labels == label] /= chances[run.labels == label].mean()
+    return draw(chances, run.steps * run.options.batch_size, run.options.seed)
 
 
 def coarse_round(
@@ -234,10 +234,10 @@ def invariance_loss(run: BasicRun, membership: Tensor, penalty: float, drawn: bo
     """
     membership = membership.to(run.device)
     share = membership.mean(dim=0)  # (n,): each environment's share of the training rows
-    if drawn and run.options.loss == "paper":
-        membership = membership / share  # a row is likelier to have been drawn for a small one
+    if drawn:
+        membership = membership / share.clamp(min=1e-9)  # a small one draws its rows more often
         share = torch.full_like(share, 1 / len(share))
-    irmv2 = _irmv2_version(run.options)  # irm.py's `irmv2_loss`
+    irmv2 = irmv2_loss if run.options.loss == "paper" else _released_irmv2_loss
 
     def loss(model: Model, batch: Batch) -> Tensor:
         # Draw each row's environment. Where a row is one-hot, there is only one to draw.
@@ -294,7 +294,7 @@ def train(
 
     # Go on from this stage's checkpoint. A step's rows and random numbers depend only on its
     # number, so the result is that of an unbroken run. A finished stage has no steps left.
-    state = _resume(run, name, saved)
+    state = _resume(run, name, steps, saved)
     done = state["step"]
     batches = islice(_endless_batches(rows, inputs["train"].lengths, options), done, None)
     saved_at = time.monotonic()
@@ -320,13 +320,14 @@ def train(
         # The step.
         scaler.unscale_(optimizer)
         norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
-        _stop_unless_finite(step_loss if scaler.is_enabled() else step_loss + norm, name, step)
+        may_overflow = scaler.get_scale() > 1  # then the scaler skips the step, and scales less
+        _stop_unless_finite(step_loss if may_overflow else step_loss + norm, name, step)
+        state["losses"][step + 1] = step_loss.item()
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
-        scaler.step(optimizer)  # in float16, this skips a step whose gradient has overflowed
+        scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
         state["step"] = step + 1
-        state["losses"][step + 1] = step_loss.item()
         state["seconds"] += time.monotonic() - started
 
         # Look at the model, and remember its weights if they beat every earlier look.
@@ -352,15 +353,15 @@ def train(
     return model
 
 
-def _resume(run: BasicRun, name: str, saved: dict[str, Any]) -> dict[str, Any]:
+def _resume(run: BasicRun, name: str, steps: int, saved: dict[str, Any]) -> dict[str, Any]:
     """Load the stage's checkpoint into the `saved` objects, and return the rest of its state."""
     if run.folder and name in run.logits:
         raise InputError(f"Two stages are named {name!r}, and would share a file. Rename one.")
     model = saved["model"]
     state = {"step": 0, "seconds": 0.0, "losses": {}, "looks": [], "best": None, "last": None}
     checkpoint = run.load(name)
-    if checkpoint is None or _shapes(checkpoint["model"]) != _shapes(model.state_dict()):
-        run.forget_the_rest(name)  # it came from another model than the one that we now train
+    if checkpoint is None or not _fits(checkpoint, model, steps):
+        run.forget_the_rest(name)  # the later stages were built on what we now replace
         if processes() > 1:  # all must start from the same weights
             for tensor in model.state_dict().values():
                 torch.distributed.broadcast(tensor, src=0)
@@ -373,8 +374,12 @@ def _resume(run: BasicRun, name: str, saved: dict[str, Any]) -> dict[str, Any]:
     return {key: checkpoint.get(key, start) for key, start in state.items()}
 
 
-def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
-    return {key: tensor.shape for key, tensor in weights.items()}
+def _fits(checkpoint: dict[str, Any], model: Model, steps: int) -> bool:
+    """Whether the checkpoint is of such a model and such a stage. The code may have changed."""
+    shapes = {key: tensor.shape for key, tensor in checkpoint["model"].items()}
+    if shapes != {key: tensor.shape for key, tensor in model.state_dict().items()}:
+        return False
+    return checkpoint["step"] == steps or (checkpoint["step"] < steps and "optimizer" in checkpoint)
 
 
 def _look(run: BasicRun, model: Model, inputs: Inputs) -> float:
@@ -445,9 +450,7 @@ class Hyperparameters:
     checkpoint_every: float = 120.0  # seconds
 
     reference: str = "naive"  # or "shallow", our variant: see `train_reference`
-    reference_layer: int | None = (
-        None  # which a shallow one reads; by default a third of the way up
-    )
+    reference_layer: int | None = None  # that a shallow one reads, or a third of the way up
     envs: tuple[int, ...] = (5, 2)  # n in the fine round, and in each coarse one
     # λ in each round; the last one repeats. The paper has 100 throughout, but does not define
     # Var(W). With our Var(W), 100 would hold the coarse heads so tightly that they learn nothing.
@@ -501,14 +504,14 @@ class BasicRun:
         }
         self.head: Tensor | None = None  # (K, H), to go on from a trained classifier's own
         self.stratifier: Callable[[Any, int], Tensor] = search
-        self.start(options, folder)
+        self.start(options, _own_folder(folder, splits, options) if folder else None)
 
-    def start(self, options: Hyperparameters, folder: str | Path | None = None) -> None:
+    def start(self, options: Hyperparameters, folder: Path | None = None) -> None:
         """Begin with an empty record."""
         self.options = options
         self.device = torch.device(options.device)
         self.half = None if options.precision == "float32" else getattr(torch, options.precision)
-        self.folder = Path(folder) if folder else None
+        self.folder = folder
         self._reached: set[Path] = set()  # the files that the run has come to so far
 
         # If you know the environments, put a membership here for every n in `options.envs`.
@@ -611,7 +614,7 @@ class BasicRun:
         membership: Tensor | None = None,
     ) -> None:
         """Score a finished stage on every split of `inputs` but train, and keep the figures."""
-        state = state or {"seconds": 0.0, "losses": {}, "looks": []}
+        state = state or {"step": 0, "seconds": 0.0, "losses": {}, "looks": []}
         logits = {}
         accuracy = {}
         for split, rows in inputs.items():
@@ -635,7 +638,7 @@ class BasicRun:
         self.logits[name] = logits
         self.losses[name] = state["losses"]
         scores = "".join(f", {split} {value:.1%}" for split, value in accuracy.items())
-        log.info(f"{stage_title(name)}: {len(state['losses']):,} steps{scores}")
+        log.info(f"{stage_title(name)}: {state['step']:,} steps{scores}")
 
     # The folder. Without one, nothing is saved and nothing is found.
 
@@ -666,6 +669,13 @@ class BasicRun:
                     path.unlink()
 
 
+def _own_folder(folder: str | Path, splits: dict[str, Pairs], options: Hyperparameters) -> Path:
+    """A subfolder, so that no other options, rows or edit of this package meet its checkpoints."""
+    code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    facts = repr([options, [pairs.sha256() for pairs in splits.values()], code])
+    return Path(folder).expanduser() / hashlib.sha256(facts.encode()).hexdigest()[:8]
+
+
 def _read(path: Path) -> Any:
     if not path.exists():
         return None
@@ -687,6 +697,7 @@ def _read(path: Path) -> Any:
 _VARIANTS = {
     "reference": ("naive", "shallow"),
     "select": ("last", "dev", "worst-group", "ood"),
+    "precision": ("float32", "bfloat16", "float16"),
     "loss": ("paper", "released"),
     "membership": ("argmax", "drawn"),
     "head_init": ("mean", "random"),
@@ -712,12 +723,6 @@ def _add_heads(heads: Heads, n: int, options: Hyperparameters, turn: int) -> Hea
     torch.manual_seed(options.seed + turn)
     nn.init.normal_(heads.weight, std=0.02)
     return heads
-
-
-def _irmv2_version(options: Hyperparameters) -> Callable[..., Tensor]:
-    if options.loss == "paper":
-        return irmv2_loss
-    return _released_irmv2_loss
 
 
 def _released_irmv2_loss(

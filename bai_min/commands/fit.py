@@ -1,6 +1,7 @@
 """A whole run in one call, as the command line makes it."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..output.messages import check_keywords, flag, interruptible, note
 from ..run import Run
 from ..run.devices import on_device
 from ..run.export import write_run
-from ..run.folder import claim, earlier_folders, new_folder, read_json, why_another_run
+from ..run.folder import claim, default_folders, read_json, why_another_run, write_json
 from ..run.options import FIELDS, MACHINE, Options, checked
 from ..run.own_code import code_digest
 from ..run.presets import LAPTOP_TIME
@@ -39,84 +40,87 @@ def fit(data: Any = None, **options: Any) -> Result:
 def fit_given(data: Any, given: dict[str, Any], is_stored: bool) -> Result:
     """A run that `is_stored` has a folder, which without the option `out` is under runs/."""
     options = Options(**given)
-    code = code_digest(own_modules(options))
-    earlier = earlier_folders(options) if is_stored else []
-    options = _as_it_began(earlier, code, options, given)
-    _refuse_unused(given, options, own_rows=data is not None)
-    _announce(options)
-
     with on_device(options.device):
-        run = Run(options, data)
-        check_method(run)
-        inputs = run.fingerprints()
-        if not is_stored:
-            return summarise(run, apply(run), inputs)
-
-        folder = by_first(lambda: _choose_folder(earlier, options, inputs, code))
-        options = replace(options, out=str(folder))
-        with claim(folder, "run.json", {"config": asdict(options), "data": inputs, "code": code}):
-            if by_first((folder / "metrics.json").exists):
-                note(f"{folder} is already finished.")
-                return by_first(lambda: open_run(folder))
-            # We cannot know what a user's function remembers outside its model, so it starts again.
-            resumes = not own_modules(options)
-            note(f"Writing to {folder}." + (" If you stop, it resumes there." if resumes else ""))
-            run = run.fork(options, folder if resumes else None)
-            result = summarise(run, apply(run), inputs)
-            result.folder = folder
-            if rank() == 0:
-                write_run(result, run, folder)
-    return result
+        if is_stored:
+            return _fit_in_folder(data, given, options)
+        _refuse_unused(given, options, data)
+        run = _checked_run(options, data)
+        return summarise(run, apply(run), run.fingerprints())
 
 
-def _as_it_began(
-    earlier: list[Path], code: str, options: Options, given: dict[str, Any]
-) -> Options:
-    """A stopped run keeps its options, even if the code and its presets have changed since."""
-    for folder in earlier:
-        begun = read_json(folder / "run.json", "config")
-        if begun.get("code") != code and not (folder / "metrics.json").exists():
+def _fit_in_folder(data: Any, given: dict[str, Any], options: Options) -> Result:
+    own = own_modules(options)
+    code = code_digest(own)
+
+    # Take the first folder that holds this very run, or none yet.
+    run = None
+    for folder in [Path(options.out)] if options.out else default_folders(options, given):
+        begun = None if own else _begun_by_other_code(folder, code, options, given)
+        if not (folder / "run.json").exists():
+            _refuse_unused(given, options, data)
+        if run is None or run.options != (begun or options):
+            run = _checked_run(begun or options, data)
+            inputs = run.fingerprints()
+        if not by_first(partial(why_another_run, folder, run.options, inputs, code)):
+            break
+    assert run
+    options = replace(run.options, out=str(folder))
+
+    marker = {"config": asdict(options), "data": inputs, "code": code}
+    with claim(folder, "run.json", marker):
+        reason = by_first(lambda: why_another_run(folder, options, inputs, code))
+        if reason:
+            raise InputError(f"{reason}. To train anew, choose another {flag('out', 'FOLDER')}.")
+        if by_first((folder / "metrics.json").exists):
+            note(f"{folder} is already finished.")
+            return by_first(lambda: open_run(folder))
+        if begun:
+            marker = read_json(folder / "run.json")
+            marker.pop("code", None)  # so that the result passes for neither code's
             note(
                 f"Other code began {folder}. It goes on from its own options and checkpoints. "
                 f"For a result of today's code alone, choose a new {flag('out', 'FOLDER')}."
             )
-            of_this_try = {name: getattr(options, name) for name in [*MACHINE, "out"]}
-            repeated = {
-                name: value for name, value in checked(given).items() if name not in MACHINE
-            }
-            return Options.stored(begun["config"], **of_this_try | repeated)
-    return options
+        by_first(lambda: write_json(folder / "run.json", marker))
+
+        # We cannot know what a user's function remembers outside its model, so it starts again.
+        note(f"Writing to {folder}." + ("" if own else " If you stop, it resumes there."))
+        run = run.fork(options, None if own else folder)
+        result = summarise(run, apply(run), inputs)
+        result.folder = folder
+        if rank() == 0:
+            write_run(result, run, folder)
+    return result
 
 
-def _refuse_unused(given: dict[str, Any], options: Options, own_rows: bool) -> None:
-    needs = unused(options, own_rows)
-    if "epochs" in given and "steps" in given:
-        raise InputError(f"Give {flag('epochs')} or {flag('steps')}, not both.")
+def _begun_by_other_code(
+    folder: Path, code: str, options: Options, given: dict[str, Any]
+) -> Options | None:
+    """The options of such a stopped run. It keeps them, even if the presets have changed since."""
+    if not (folder / "run.json").is_file() or (folder / "metrics.json").exists():
+        return None
+    marker = read_json(folder / "run.json", "config")
+    if marker.get("code") == code:
+        return None
+    machine = {name: getattr(options, name) for name in MACHINE}
+    return Options.stored(marker["config"], **checked(given) | machine)
+
+
+def _refuse_unused(given: dict[str, Any], options: Options, data: Any) -> None:
+    needs = unused(options, own_rows=data is not None)
     for name in given:
         if name in needs:
             raise InputError(f"{flag(name)} would have no effect here. It needs {needs[name]}.")
 
 
-def _announce(options: Options) -> None:
-    """Before anything is downloaded or read."""
-    if options.model == "toy":
-        return
-    note(f"Method {options.method}, with {options.model}, on {options.device}.")
+def _checked_run(options: Options, data: Any) -> Run:
+    if options.model != "toy":  # say this before anything is downloaded or read
+        note(f"Method {options.method}, with {options.model}, on {options.device}.")
     if options.device == "cpu" and options.model == Options.model and not options.max_train:
         note(
             "On a CPU this model needs hours for a small data set, and days for a large one. "
             f"{flag('preset', 'laptop')} takes {LAPTOP_TIME}."
         )
-
-
-def _choose_folder(
-    earlier: list[Path], options: Options, inputs: dict[str, Any], code: str
-) -> Path:
-    """The folder that holds this very run, or else a new one."""
-    for folder in earlier:
-        reason = why_another_run(folder, options, inputs, code)
-        if reason is None:
-            return folder
-        if options.out:
-            raise InputError(f"{reason}. To train anew, choose another {flag('out', 'FOLDER')}.")
-    return Path(options.out) if options.out else new_folder(options)
+    run = Run(options, data)
+    check_method(run)
+    return run

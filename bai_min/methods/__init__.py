@@ -7,8 +7,9 @@ from ..data import InputError, processes
 from ..irm import Model
 from ..output.messages import flag
 from ..run import Run
+from ..run.encoders import is_toy
 from ..run.options import FILE_OPTIONS, Options
-from ..run.own_code import function_named, module_of
+from ..run.own_code import PROGRAM, function_named
 from ..run.stratifiers import STRATIFIERS
 from ..train import bai, naive
 from . import adjust, baselines
@@ -30,7 +31,7 @@ METHODS: dict[str, Callable[[Any], Model]] = {
     "group-dro": baselines.group_dro,
     "naive-heads": baselines.naive_heads,
 }
-_BUILT_IN = tuple(METHODS)  # a user may add to METHODS
+_BUILT_IN = [*METHODS.values(), *STRATIFIERS.values()]  # a user may add to both
 # These learn from a second model, which takes the shortcut.
 WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
 # Their loss is not a sum over rows, or they keep a state that one process must see whole.
@@ -43,19 +44,24 @@ def apply(run: Run) -> Model:
     """Train the run's method. A repair first scores the model as it was given."""
     if run.options.repair:
         naive(run)
-    return function_named(run.options.method, METHODS, "method")(run)
+    model = function_named(run.options.method, METHODS, "method")(run)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"The method {run.options.method} returned {type(model).__name__}, and not a Model. "
+            "End it with: return train(run, name, run.new_model(), loss)"
+        )
+    return model
 
 
 def own_modules(options: Options) -> list[str]:
-    """The modules in which the user wrote the run's method or its stratifier."""
+    """Where the user wrote the run's method or its stratifier, if anywhere."""
     modules = []
-    built_in: dict[str, Any] = {"method": METHODS, "stratifier": STRATIFIERS}
-    for option, functions in built_in.items():
+    known: dict[str, Any] = {"method": METHODS, "stratifier": STRATIFIERS}
+    for option, functions in known.items():
         name = getattr(options, option)
-        modules.append(module_of(function_named(name, functions, option)))
-        if "." in name:  # it may be a `partial` of a function from elsewhere
-            modules.append(name.replace(":", ".").rpartition(".")[0])
-    return [name for name in modules if name.partition(".")[0] != "bai_min"]
+        if function_named(name, functions, option) not in _BUILT_IN:
+            modules.append(PROGRAM if name in functions or name.startswith(PROGRAM) else name)
+    return modules
 
 
 def unused(options: Options, own_rows: bool = False) -> dict[str, str]:
@@ -73,36 +79,35 @@ def unused(options: Options, own_rows: bool = False) -> dict[str, str]:
     need("data_dir", is_real_task, flag("task", "mnli") + ", fever or qqp")
     need("toy_rates", options.task == "toy", "the toy")
     need("model_labels", options.repair, flag("repair", "MODEL"))
-    need("frozen_layers", options.model != "toy", "a model other than the toy's")
+    need("frozen_layers reference_layer", not is_toy(options.model), "a model other than the toy's")
     is_for_the_toy = options.preset in ("paper", "released")
     need("preset", options.model != "toy" or is_for_the_toy, "a task or model other than the toy")
-    if method not in _BUILT_IN:  # a user's own may read any option
+    search = "stratify_steps tries membership"
+    need(f"stratifier reference_layer {search}", not options.partitions, f"no {flag('partitions')}")
+    if METHODS.get(method) in _BUILT_IN:
+        need("stratifier", method == "bai", flag("method", "bai"))
+    if own_modules(options):  # a user's function may read any option
         return needs
 
-    search = "stratify_steps tries membership"
     coarse = "coarse_steps coarse_lr"
-    of_bai = (
-        f"reference reference_layer penalty stratifier partitions loss head_init {search} {coarse}"
-    )
+    of_bai = f"reference reference_layer penalty partitions loss head_init {search} {coarse}"
     need(of_bai, method == "bai", flag("method", "bai"))
     need("envs", method in ("bai", "naive-heads"), flag("method", "bai"))
     need(coarse, len(options.envs) > 1, f"a coarse round, as in {flag('envs', 5, 2)}")
-    is_shallow = options.reference == "shallow" and options.model != "toy"
-    need("reference_layer", is_shallow, flag("reference", "shallow") + ", and a model with layers")
-    need(
-        f"reference reference_layer stratifier {search}",
-        not options.partitions,
-        f"no {flag('partitions')}",
-    )
-    may_search = options.stratifier in ("auto", "by-class") or "." in options.stratifier
-    need("stratify_steps tries", may_search, flag("stratifier", "auto"))
-    need("membership", options.stratifier == "auto", flag("stratifier", "auto"))
-    need("head_init", not options.repair or options.head_init == "mean", "a fresh model")
+    adds_heads = len(options.envs) > 1 or not options.repair
+    need("head_init", adds_heads, "a coarse round, since a repair starts from the model's own head")
+    need("reference_layer", options.reference == "shallow", flag("reference", "shallow"))
+    by_default = flag("stratifier", "auto")
+    need("reference_layer", options.stratifier in ("auto", "by-class", "confidence"), by_default)
+    need("stratify_steps tries", options.stratifier in ("auto", "by-class"), by_default)
+    need("membership", options.stratifier == "auto", by_default)
     need("shortcut strength", method == "adjust", flag("method", "adjust"))
     need("bias", method in WITH_BIAS, flag("method", "poe") + " or one like it")
     need("probe_steps sharpness dynamic", method == "bai-plus", flag("method", "bai-plus"))
-    only_scores = options.repair and method == "naive"
-    need("epochs steps lr", not only_scores, f"a method that trains, as in {flag('method', 'bai')}")
+    trains = not options.repair or method != "naive"
+    training = "epochs steps lr dropout select frozen_layers"
+    need(training, trains, f"a method that trains, as in {flag('method', 'bai')}")
+    need("epochs", not options.steps or method == "adjust", f"no {flag('steps')}")
     return needs
 
 

@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from glob import escape
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from torch import Tensor
 from ..data import InputError, by_first
 from ..output.files import write_text
 from ..output.messages import flag
-from .options import Options
+from .options import MACHINE, Options, checked
 
 FORMAT = 1
 
@@ -34,39 +35,53 @@ def file_digest(path: Path) -> str:
 # Whose folder it is
 
 
-def _default_names(options: Options) -> list[str]:
-    """A name that differs with the options. Then the same, as two earlier releases made it."""
-    usual = Options(task=options.task, train=options.train, preset=options.preset, device="cpu")
-    essentials = options.essentials().items()
-    changed = {name: value for name, value in essentials if value != getattr(usual, name)}
-    facts = [changed, options.train, options.dev, options.ood, options.partitions]
+def _name(options: Options, *facts: Any) -> str:
     data = options.task or Path(options.train or "").name.split(".")[0]
-    start = f"{data}-{options.method}-{options.preset}-seed{options.seed}"
-    return [f"{start}-{digest(*facts, *edition)}" for edition in ([], [2], [3])]
+    return f"{data}-{options.method}-{options.preset}-seed{options.seed}-{digest(*facts)}"
 
 
-def earlier_folders(options: Options) -> list[Path]:
-    """The folders in which a run with these options may have begun."""
-    folders = [Path(options.out)] if options.out else []
-    if not options.out:
-        for name in _default_names(options):
-            folders += sorted(path for path in Path("runs").glob("*") if path.name.startswith(name))
-    return [folder for folder in folders if (folder / "run.json").is_file()]
+def default_folders(options: Options, given: dict[str, Any]) -> list[Path]:
+    """Each folder under runs/ in which this command began a run, and last a new one."""
+    folders = []
+    for path in sorted(Path("runs").glob(f"*-{options.preset}-seed{options.seed}-*/run.json")):
+        is_stopped = not path.with_name("metrics.json").exists()
+        if is_stopped and path.parent.name == _old_name(path, given):
+            folders.append(path.parent)
+
+    name = _name(options, {k: v for k, v in checked(given).items() if k not in MACHINE})
+    folders += sorted(path.parent for path in Path("runs").glob(f"{escape(name)}*/run.json"))
+    names = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
+    return [*folders, next(folder for folder in names if folder not in folders)]
 
 
-def new_folder(options: Options) -> Path:
-    name = _default_names(options)[0]
-    folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(folder for folder in folders if not (folder / "run.json").exists())
+def _old_name(marker: Path, given: dict[str, Any]) -> str | None:
+    """If an earlier release wrote this run.json, the name that it gave to the command's folder."""
+    stored = read_json(marker, "config")
+    if "code" in stored:
+        return None
+    config = stored["config"]
+    options = Options(**{"method": "bai"} | given)
+    usual = Options(
+        task=options.task, train=options.train, preset=options.preset, method="bai", device="cpu"
+    )
+    # It hashed the unusual ones among the options that were given, and those that follow them.
+    names = {*given, *"model repair epochs steps lr penalty coarse_steps coarse_lr tries".split()}
+    essentials = [(k, v) for k, v in options.essentials().items() if k in names and k in config]
+    changed = {name: value for name, value in essentials if value != getattr(usual, name)}
+    files = [options.train, options.dev, options.ood, options.partitions]
+    edition = config.get("edition", 1)
+    return _name(options, changed, *files, *([edition] if edition > 1 else []))
 
 
 def why_another_run(folder: Path, options: Options, data: dict[str, Any], code: str) -> str | None:
     """Why the run in this folder is not the one with these options, inputs and code, if so."""
+    if not (folder / "run.json").exists():
+        return None
     stored = read_json(folder / "run.json", "config", "data")
     if (folder / "metrics.json").exists() and stored.get("code") != code:
         return (
-            f"{folder} holds a run that other code finished. To open it, use "
-            f"open_run({str(folder)!r}) in Python, or python -m bai_min.evaluate {folder}"
+            f"{folder} holds a finished run of other code, or of a function that may have changed. "
+            f"Open it with open_run({str(folder)!r}) in Python, or give it to bai_min.evaluate"
         )
     before = Options.stored(stored["config"], device="cpu").essentials()
     for name, value in options.essentials().items():
@@ -75,13 +90,12 @@ def why_another_run(folder: Path, options: Options, data: dict[str, Any], code: 
                 f"{folder} holds a run whose {name} is {before[name]}, not {value}. "
                 "Repeat its options to resume it"
             )
-    for name, then in stored["data"].items():
-        # An older run stored fewer facts, so we compare only those.
-        if any(data.get(name, {}).get(fact) != then[fact] for fact in then):
-            return f"{folder} holds a run on other inputs: {name} has changed. Restore it to resume"
-    added = {name for name in data if "rows" in data[name]} - set(stored["data"])
-    if added:
-        return f"{folder} holds a run without the split {min(added)}. Leave it out to resume"
+    for name in stored["data"] | data:
+        then, now = stored["data"].get(name), data.get(name, {})
+        if then is None and name in ("--model", "--repair"):  # an older run stored fewer facts
+            continue
+        if then is None or any(now.get(fact) != then[fact] for fact in then):
+            return f"{folder} holds a run on other inputs: {name} has changed. Undo that to resume"
     return None
 
 

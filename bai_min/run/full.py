@@ -22,6 +22,8 @@ from .options import Options
 from .splits import prepare, read_rows, task_classes
 from .stratifiers import stratified, with_genre
 
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".txt", ".model")  # weights, config, tokenizer
+
 
 class Run(BasicRun):
     """Reads and tokenises the rows once. `data` is a table or several, in place of the options'."""
@@ -35,16 +37,7 @@ class Run(BasicRun):
             self.exported_classes = list(options.model_labels or given.files.classes)
             given = given.named(task_classes(options), options.model_labels)
         self.files = given.files if given else open_model(options.model)
-        if options.max_length > self.files.positions:
-            raise InputError(
-                f"{options.model} reads at most {self.files.positions} tokens. "
-                f"Give {flag('max_length', self.files.positions)} or less."
-            )
-
-        deepest = max(options.reference_layer or 0, options.frozen_layers or 0)
-        if deepest > self.files.layers:
-            raise InputError(f"{options.model} has no layer {deepest}. Give a lower number.")
-
+        _check_model(self.files, options)
         known = {"classes": given.classes} if given else None
         all_rows, self.reading = read_rows(options, data, known)
         if "train" not in all_rows:
@@ -87,10 +80,10 @@ class Run(BasicRun):
         data: dict[str, dict[str, Any]] = {}
         for name, pairs in self.splits.items():
             data[name] = {"rows": len(pairs), "sha256": pairs.sha256()}
-            if "group" in pairs.extra:
-                data[name]["groups"] = digest(pairs.extra["group"])
+            for column in sorted({"group", "genre"} & set(pairs.extra)):
+                data[name][f"{column}s"] = digest(pairs.extra[column])
         if Path(options.model).is_dir():
-            files = sorted(path for path in Path(options.model).iterdir() if path.is_file())
+            files = sorted(p for p in Path(options.model).iterdir() if p.suffix in _MODEL_FILES)
             digests = {path: file_digest(path) for path in files}
             weights = [digests[path] for path in files if path.suffix == ".safetensors"]
             name = "--repair" if options.repair else "--model"
@@ -127,10 +120,10 @@ class Run(BasicRun):
             part = f"{name} {len(pairs):,}"
             if len(pairs) == (self.options.max_train if name == "train" else self.options.max_eval):
                 part += f" (a sample of {len(all_rows[name]):,})" if name in all_rows else ""
-            cut = int((self.tokens[name].lengths == self.options.max_length).sum())
-            parts.append(
-                f"{part} ({cut:,} cut at {self.options.max_length} tokens)" if cut else part
-            )
+            full = int((self.tokens[name].lengths == self.options.max_length).sum())
+            if full:
+                part += f" ({full:,} reach the limit of {self.options.max_length} tokens)"
+            parts.append(part)
         note(f"Rows: {', '.join(parts)}.")
 
 
@@ -158,12 +151,21 @@ def _freeze(encoder: Encoder, layers: int) -> None:
                 break
 
 
+def _check_model(files: Pretrained | Toy, options: Options) -> None:
+    # The last layer finishes only the first token, so it has no mean token to read.
+    most = dict(
+        max_length=files.positions, frozen_layers=files.layers, reference_layer=files.layers - 1
+    )
+    for name, limit in most.items():
+        if (getattr(options, name) or 0) > limit:
+            raise InputError(f"With {options.model}, give {flag(name, limit)} or less.")
+
+
 def _check_rows(splits: dict[str, Pairs]) -> None:
     train = splits["train"]
     if len(set(train.labels)) < 2:
-        raise InputError(
-            f"{train.source}: the training rows have only one class. Give two or more."
-        )
+        problem = f"the {len(train):,} rows to train on have fewer than two classes"
+        raise InputError(f"{train.source}: {problem}. Give more rows.")
     for pairs in splits.values():
         if (pairs.text_b is None) != (train.text_b is None):
             raise InputError(

@@ -12,7 +12,7 @@ from ..data import InputError
 from ..output.messages import check_keywords, flag
 from ..train import Hyperparameters as Paper
 from .devices import can_use_float16, fastest_precision, pick_device
-from .encoders import is_toy
+from .encoders import is_toy, model_of
 from .presets import LAPTOP_TIME, preset
 
 MAX_ENVS = 100
@@ -77,7 +77,7 @@ class Options(Paper):
     strength: float = _option(1.0, "for adjust, how much of the shortcut to remove: 0 is none and 1 is all", within=(0, 4))
 
     reference: str = _option("naive", "the model by whose errors BAI finds its environments: the naive one, as in the paper, or a shallow one, which is a linear classifier on an early layer", "naive", "shallow")
-    reference_layer: int | None = _option(None, "the layer that a shallow reference reads (default: a third of the way up)", within=_AT_LEAST_ONE)
+    reference_layer: int | None = _option(None, "the layer below the last that a shallow reference reads (default: a third of the way up)", within=_AT_LEAST_ONE)
     envs: tuple[int, ...] = _option(Paper.envs, "the number of BAI's environments in each round: the first trains the whole model, and the later, coarse ones only new heads", within=(1, MAX_ENVS))
     penalty: tuple[float, ...] = _option(Paper.penalty, "how strongly the heads are made to agree in each round (the paper's lambda); the last value repeats", within=_NOT_NEGATIVE)
     coarse_steps: int | None = _option(Paper.coarse_steps, "steps in a coarse round; if you give --epochs or --steps, it follows them", within=_AT_LEAST_ONE)
@@ -88,7 +88,7 @@ class Options(Paper):
     partitions: str | None = _option(None, "take the environments from this finished run")
     loss: str = _option("paper", "the loss as the paper prints it, or as the authors' released code has it", "paper", "released")
     membership: str = _option("argmax", "put a row in its likeliest environment, or draw one anew at every step", "argmax", "drawn")
-    head_init: str = _option("mean", "start a round's heads at the mean of the earlier ones, or at random", "mean", "random")
+    head_init: str = _option("mean", "start a round's heads at the mean of the earlier ones, or at random; a repair's first round starts from the model's own head", "mean", "random")
 
     bias: str = _option("unknown", "for reweight, poe, learned-mixin and conf-reg: build their helper model from the task's known shortcut, or from a few rows", "known", "unknown")
     probe_steps: int = _option(64, "for bai-plus, which looks for shortcuts in briefly trained models: the steps of each", within=_AT_LEAST_ONE)
@@ -118,7 +118,7 @@ class Options(Paper):
             self.precision = "float32" if too_small_to_gain else fastest_precision(device)
         if self.precision == "float16" and not can_use_float16(device):
             raise InputError(
-                f"On this GPU, float16 needs torch 2.13. Leave out {flag('precision')}"
+                f"On this GPU, float16 needs torch 2.13. Leave out {flag('precision')}."
             )
 
     @classmethod
@@ -133,7 +133,10 @@ class Options(Paper):
         values = _DEFAULTS | lacking | {name: config[name] for name in FIELDS if name in config}
         if values["train"] == "<lists>":  # so older runs marked a table in memory
             values["train"] = None
-        return cls(**values | {name: _DEFAULTS[name] for name in MACHINE} | changes)
+        machine = {name: _DEFAULTS[name] for name in MACHINE}
+        if values["device"] == "cpu":  # the user may have had a reason to leave the GPU alone
+            machine["device"] = "cpu"
+        return cls(**values | machine | changes)
 
     def essentials(self) -> dict[str, Any]:
         """The options that decide the result."""
@@ -190,7 +193,7 @@ def value_type(spec: Field[Any]) -> Any:
 def _checked_one(spec: Field[Any], value: Any) -> Any:
     is_path = spec.name in ("out", "model", "repair", "partitions", "data_dir")
     if isinstance(value, Path) or (is_path and isinstance(value, str)):
-        value = os.path.expanduser(value)
+        value = model_of(str(value)) if spec.name == "model" else os.path.expanduser(value)
     if isinstance(value, np.generic):  # as from a sweep over np.arange
         value = value.item()
     kind = value_type(spec)

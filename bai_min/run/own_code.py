@@ -2,13 +2,13 @@
 
 import ast
 import hashlib
-import inspect
 import os
-import sys
+import re
 import sysconfig
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Collection, Iterator
+from importlib.util import find_spec
 from importlib.util import resolve_name as absolute_name
+from itertools import accumulate
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -16,7 +16,10 @@ from typing import Any
 from ..data import InputError
 from ..output.messages import flag
 
+PROGRAM = "__main__"  # the running script or notebook, which no file describes in full
 _PACKAGE = Path(__file__).parents[1]
+_STDLIB = Path(sysconfig.get_path("stdlib"))
+_first_seen: dict[Path, bytes] = {}
 
 
 def function_named(name: str, built_in: dict[str, Any], option: str) -> Callable[..., Any]:
@@ -34,40 +37,40 @@ def function_named(name: str, built_in: dict[str, Any], option: str) -> Callable
     raise InputError(f"There is no {flag(option, name)}. {reason}")
 
 
-def module_of(function: Any) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    return function.__module__
-
-
-def code_digest(own_modules: Iterable[str] = ()) -> str:
+def code_digest(own_modules: Collection[str] = ()) -> str:
     """It changes with any file of this package, of these modules, or of one that they import."""
     files = set(_PACKAGE.rglob("*.py"))
-    for name in own_modules:
-        if not hasattr(sys.modules.get(name), "__file__"):
-            return os.urandom(8).hex()  # a notebook's cell may have changed in any way
-        _add_with_imports(name, files)
-    contents = sorted(hashlib.sha256(file.read_bytes()).digest() for file in files)
-    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+    for name in set(own_modules) - {PROGRAM}:
+        _add_with_imports(name, files, is_named=True)
+    digests = {file: hashlib.sha256(file.read_bytes()).digest() for file in files}
+    # After an edit, Python may be running either version of a file. Then nothing is reused.
+    edited = [file for file, now in digests.items() if _first_seen.setdefault(file, now) != now]
+    if edited or PROGRAM in own_modules:
+        return os.urandom(8).hex()
+    return hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()[:16]
 
 
-def _add_with_imports(name: str, files: set[Path], is_own: bool = True) -> None:
-    """Add the module's file, and those that it imports, unless they are installed libraries."""
-    try:
-        module = sys.modules.get(name) or resolve_name(name)
-        file = Path(inspect.getsourcefile(module) or "")
-    except (ImportError, AttributeError, TypeError, ValueError):  # a name that is no module's
-        return
-    is_library = "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("stdlib"))
-    if file in files or not file.is_file() or (is_library and not is_own):
-        return
-    files.add(file)
+def _add_with_imports(name: str, files: set[Path], is_named: bool = False) -> None:
+    """Add the files of a.b.c and of all that they import, apart from installed libraries."""
+    for prefix in accumulate(re.split("[.:]", name), "{}.{}".format):
+        try:
+            spec = find_spec(prefix)
+        except (ImportError, ValueError):  # such as the name of a function
+            return
+        file = Path(spec.origin or "") if spec else Path()
+        is_library = {"site-packages", "dist-packages"} & set(file.parts) or _STDLIB in file.parents
+        if spec is None or (is_library and not is_named):
+            return
+        if file.suffix == ".py" and file not in files:
+            files.add(file)
+            for imported in _imports(file, spec.parent or ""):
+                _add_with_imports(imported, files)
+
+
+def _imports(file: Path, package: str) -> Iterator[str]:
     for node in ast.walk(ast.parse(file.read_bytes())):
-        imported = []
         if isinstance(node, ast.Import):
-            imported = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = absolute_name("." * node.level + (node.module or ""), module.__package__)
-            imported = [base, *(f"{base}.{alias.name}" for alias in node.names)]
-        for other in imported:
-            _add_with_imports(other, files, is_own=False)
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = absolute_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)

@@ -19,7 +19,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, description: str, first: str = "", more: str = "") -> None:
         super().__init__(
-            f"python -m bai_min.{command}",
+            f"python {command}" if command.endswith(".py") else f"python -m bai_min.{command}",
             usage="%(prog)s [options]",
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -94,16 +94,22 @@ STRATIFIERS: dict[str, Callable[[Any, int], Tensor]] = {
 def stratified(run: Any, n: int) -> Tensor:
     """The membership (D, n) that the run's --stratifier gives the training rows."""
     name = run.options.stratifier
-    found = torch.as_tensor(function_named(name, STRATIFIERS, "stratifier")(run, n)).detach().cpu()
-    if found.ndim not in (1, 2) or len(found) != len(run.labels):
-        raise InputError(
-            f"{name} returned a tensor of shape {tuple(found.shape)}. It must give the number of "
-            f"an environment for each of the {len(run.labels):,} training rows."
-        )
-    membership = partition(found) if found.ndim == 1 else found.float()
-    if membership.shape[1] > MAX_ENVS:
-        raise InputError(f"{flag('stratifier', name)} gives over {MAX_ENVS} environments.")
-    return membership[:, membership.sum(dim=0) > 0]  # without the empty environments
+    found = function_named(name, STRATIFIERS, "stratifier")(run, n)
+    mistake = InputError(
+        f"{flag('stratifier', name)} must give the {len(run.labels):,} training rows at most "
+        f"{MAX_ENVS} environments: a number for each row, or probabilities (rows, environments)."
+    )
+    try:
+        found = torch.as_tensor(found).detach().cpu()
+    except (RuntimeError, TypeError, ValueError):
+        raise mistake from None
+    if found.ndim == 1 and len(found.unique()) <= MAX_ENVS:
+        found = partition(found)
+    if found.ndim != 2 or len(found) != len(run.labels) or found.shape[1] > MAX_ENVS:
+        raise mistake
+    if found.min() < 0 or not ((found.sum(dim=1) - 1).abs() < 0.01).all():
+        raise mistake
+    return found[:, found.sum(dim=0) > 0].float()  # without the empty environments
 
 
 def with_genre(pairs: Pairs) -> Pairs:
