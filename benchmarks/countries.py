@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from bai_min import Pairs, fit
-from bai_min.experiments.natural import _COUNTRIES, scenarios
+from bai_min import fit
+from bai_min.experiments.rows import natural
 from bai_min.output.messages import run_command
 from bai_min.output.tables import table
 from bai_min.run.classifier import Classifier
@@ -62,16 +62,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="how many, counting from 0")
     parser.add_argument("--data-dir", help="the folder that has reviews/ (default: BAI_DATA)")
     args = parser.parse_args()
-    settings = scenarios(args.data_dir)
+    settings = natural(args.data_dir)
     if "countries" not in settings:
         parser.error("the reviews are missing")
     options, rows = settings["countries"]
-    countries = _COUNTRIES.split(",")
+    (shortcut,) = rows["adjust, countries"]["shortcut"]
+    countries = shortcut.removeprefix("words:").split(",")
 
-    given = Classifier(options["repair"])
-    of_given = measure(
-        lambda texts: given.logits(Pairs(texts, None, [""] * len(texts))).softmax(dim=1), countries
-    )
+    of_given = measure(Classifier.load(options["repair"]).probabilities, countries)
     before, after = [], []
     for seed in range(args.seeds):
         result = fit(**options, **rows["adjust, countries"], seed=seed)

@@ -24,15 +24,19 @@ from torch import Tensor
 from bai_min import METHODS, InputError, Options, Pairs, fit
 from bai_min.output.messages import note, quiet, run_command
 from bai_min.run import Run
-from bai_min.run.classifier import NO_DATA
 from bai_min.run.devices import on_device, pick_device
-from bai_min.run.folder import Store
-from bai_min.run.options import Parser
+from bai_min.run.parser import Parser
+from bai_min.train import BasicRun
 
 WORDS = [f"w{i}" for i in range(200)]
 TINY = dict(hidden_size=32, intermediate_size=64, num_attention_heads=2, num_hidden_layers=2)
 # How far logits may lie from the CPU's in float32, as a share of their size.
 TOLERANCE = {"float32": 0.005, "bfloat16": 0.05, "float16": 0.02}
+OF_METHOD: dict[str, dict[str, Any]] = {
+    "bai": {"stratify_steps": 10},
+    "adjust": {"shortcut": "overlap"},
+    "bai-plus": {"probe_steps": 4},
+}
 STEPS = 20  # of the runs whose logits are compared
 PADDED_PASSES = 7  # about what all the contestants together cost, in epochs of the bare loop
 
@@ -65,7 +69,7 @@ def random_bert(folder: Path, **sizes: Any) -> str:
 
 def trained(**options: Any) -> Tensor:
     """The final model's logits on dev."""
-    quick = dict(method="naive", lr=2e-3, batch_size=16, stratify_steps=10, probe_steps=4)
+    quick = dict(method="naive", lr=2e-3, batch_size=16)
     logits = fit(generated(96), **quick | options).logits["final"]["dev"]
     if not logits.isfinite().all():
         raise ArithmeticError("the logits are not finite")
@@ -80,7 +84,7 @@ def compared(logits: Tensor, expected: Tensor, tolerance: float) -> str:
 
 
 def check_method(method: str, **options: Any) -> str:
-    trained(method=method, shortcut="overlap" if method == "adjust" else "auto", **options)
+    trained(method=method, **OF_METHOD.get(method, {}), **options)
     return ""
 
 
@@ -98,19 +102,19 @@ def check_precision(precision: str, model: str, device: str) -> str:
 def check_resuming(folder: Path, **options: Any) -> str:
     """Stop half-way, as Ctrl-C would, and go on."""
     options |= dict(steps=STEPS, checkpoint_every=0)
-    save, saved = Store.save, []
+    save, saved = BasicRun.save, []
 
     class Stop(Exception):
         pass
 
-    def save_and_stop(store: Store, name: str, value: Any) -> None:
-        save(store, name, value)
+    def save_and_stop(run: BasicRun, name: str, value: Any) -> None:
+        save(run, name, value)
         if name == "reference" and "optimizer" in value:
             saved.append(value["step"])
             if len(saved) == STEPS // 2:
                 raise Stop
 
-    with patch.object(Store, "save", save_and_stop):
+    with patch.object(BasicRun, "save", save_and_stop):
         with suppress(Stop):
             trained(**options, out=folder)
         logits = trained(**options, out=folder)
@@ -123,7 +127,7 @@ def check_speed(folder: Path, sizes: dict[str, Any], device: str, budget: float)
     """One round of run.py's contestants, with as many steps as fit into the budget."""
     roomy = device.startswith("cuda") and torch.cuda.mem_get_info(device)[0] > 7e9
     model, batch = random_bert(folder, **sizes), 32 if roomy else 8
-    options = Options(train=NO_DATA, model=model, device=device, epochs=1, batch_size=batch)
+    options = Options(task=None, model=model, device=device, epochs=1, batch_size=batch)
     run = Run(options, generated(batch))
     ours(Run(options, generated(batch)), "naive")  # a device's first steps are nobody's cost
     a_step = peers.bare_loop(run)[0]
@@ -175,7 +179,7 @@ def machine(device: torch.device) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = Parser("python benchmarks/device.py", __doc__, "device")
+    parser = Parser("benchmarks/device.py", __doc__, "device")
     add = parser.add_argument
     add("--steps", type=int, default=4, help="of each method's stages (default: 4)")
     add("--seconds", type=float, default=240, help="for the speed ratios (default: 240)")

@@ -17,7 +17,7 @@ from bai_min.evaluate import predict, score
 from bai_min.output.messages import note, quiet, run_command
 from bai_min.output.tables import table
 from bai_min.run import Run
-from bai_min.run.options import Parser
+from bai_min.run.parser import Parser
 
 
 def ours(run: Run, method: str) -> dict[str, float]:
@@ -114,14 +114,17 @@ def measure(name: str, options: Options) -> dict[str, float]:
 def main() -> None:
     shared = "task data_dir preset model max_train max_eval epochs batch_size tries"
     shared += " device precision"
-    parser = Parser("python benchmarks/run.py", __doc__, shared)
+    parser = Parser("benchmarks/run.py", __doc__, shared)
     parser.add_argument("--repeats", type=int, default=5, help="rounds, each with its own seed")
     parser.add_argument("--json", action="store_true", help="print every measurement")
     parser.add_argument("--only", choices=PEERS, help="this peer alone, beside our code")
     given = vars(parser.parse_args())
     repeats, as_json, only = given.pop("repeats"), given.pop("json"), given.pop("only")
     names = [*list(OURS)[: 1 + ("BAI" in only)], only] if only else [*OURS, *PEERS]
+    # Every contestant trains the whole of a fresh model, for whole epochs.
     given = dict(task="mnli", preset="small", max_train=2000, max_eval=500) | given
+    if given["preset"] == "laptop":
+        raise InputError("The laptop preset trains only part of a model. Give its --model instead.")
     if repeats < 1 or given["task"] == "toy":
         raise InputError("The benchmark needs a real --task, and --repeats 1 or more.")
     if not peers.transformers.utils.is_accelerate_available():

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from bai_min import Options, fit
 from bai_min.output.messages import quiet, run_command
-from bai_min.run.options import Parser
+from bai_min.run.parser import Parser
 from bai_min.run.splits import load_splits
 
 
@@ -31,11 +31,12 @@ class Trivial(nn.Module):
 
 def measure(path: Path, out: Path, model: str) -> dict[str, Any]:
     idle, start = peak_megabytes(), time.perf_counter()
-    with quiet(), patch("bai_min.run.full.load_encoder", Trivial):
+    with quiet(), patch("bai_min.run.encoders.Pretrained.encoder", Trivial):
         fit(
             train=path,
             dev=path.with_name("dev.jsonl"),
             model=model,  # for its tokenizer alone
+            method="bai",
             epochs=1,
             batch_size=256,
             out=out,
@@ -48,15 +49,15 @@ def measure(path: Path, out: Path, model: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = Parser("python benchmarks/scale.py", __doc__, "data_dir")
-    parser.add_argument("--rows", type=int, nargs="+", default=[40_000, 400_000, 4_000_000])
+    parser = Parser("benchmarks/scale.py", __doc__, "data_dir")
+    parser.add_argument("--rows", type=int, nargs="+", default=[40_000, 400_000])
     given = vars(parser.parse_args())
     sizes = given.pop("rows")
     options = Options(task="mnli", **given)
     pairs = load_splits(options, ["dev"])["dev"]
     lines = [json.dumps({"text_a": a, "text_b": b, "label": y}) + "\n" for a, b, y in pairs.rows()]
     for rows in sizes:
-        # Here, because /tmp may be memory. The largest size takes about 30 GB.
+        # Here, because /tmp may be memory.
         with tempfile.TemporaryDirectory(dir=".") as folder:
             for name, count in {"dev": 1000, "train": rows}.items():
                 with (path := Path(folder, f"{name}.jsonl")).open("w", encoding="utf-8") as file:

@@ -10,7 +10,7 @@ from run import spread
 from bai_min import InputError, Options, Pairs
 from bai_min.output.messages import quiet, run_command
 from bai_min.run.classifier import Classifier
-from bai_min.run.options import Parser
+from bai_min.run.parser import Parser
 from bai_min.run.splits import load_splits, sample
 
 BATCH = 64
@@ -24,8 +24,8 @@ def timed(answer: Callable[[Pairs], list[str]], pairs: Pairs) -> tuple[float, li
 
 def contestants(name: str, device: str) -> list[Callable[[Pairs], list[str]]]:
     """Theirs and ours. Both are in float32, and cut rows at the same length."""
-    model = Classifier(name, device=device)
-    pipeline: Any = transformers.pipeline("text-classification", name, device=model.device)
+    model = Classifier.load(name, device)
+    pipeline: Any = transformers.pipeline("text-classification", name, device=device)
 
     def theirs(pairs: Pairs) -> list[str]:
         rows = [{"text": a, "text_pair": b} for a, b, _ in pairs.rows()]
@@ -35,13 +35,13 @@ def contestants(name: str, device: str) -> list[Callable[[Pairs], list[str]]]:
     def ours(pairs: Pairs) -> list[str]:
         with quiet():
             logits = model.logits(pairs, batch_size=BATCH)
-        return [model.own_names[k] for k in logits.argmax(1).tolist()]
+        return [model.classes[k] for k in logits.argmax(1).tolist()]
 
     return [theirs, ours]
 
 
 def main() -> None:
-    parser = Parser("python benchmarks/scoring.py", __doc__, "data_dir max_eval device")
+    parser = Parser("benchmarks/scoring.py", __doc__, "data_dir max_eval device")
     parser.add_argument("--classifier", default="cross-encoder/nli-MiniLM2-L6-H768")
     parser.add_argument("--repeats", type=int, default=5, help="rounds, each with its own sample")
     given = vars(parser.parse_args())

@@ -65,6 +65,14 @@ def command(capsys, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing a run's pictures takes longer than a short run does."""
+    for name in ("save", "stages", "comparison", "losses"):
+        monkeypatch.setattr(f"bai_min.output.plots.{name}", lambda *_: None)
+    monkeypatch.setattr("bai_min.shortcuts.pictures.environments", lambda *_: None)
+
+
+@pytest.fixture
 def labelled():
     """Gives rows with these labels, and texts that do not matter."""
     return lambda *labels: Pairs(["a"] * len(labels), ["b"] * len(labels), list(labels))

@@ -30,7 +30,8 @@ class Pretend(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, host):
-        if host.dtype == torch.float64:
+        # GradScaler inverts its one number in float64, and knows not to on Apple's GPUs.
+        if host.dtype == torch.float64 and host.dim() > 0:
             raise TypeError("The pretend device has no float64.")
         layout = host.shape, host.stride(), host.storage_offset()
         self = cls._make_wrapper_subclass(cls, *layout, dtype=host.dtype, device=DEVICE)

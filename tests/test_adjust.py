@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 from pytest import approx
+from stopping import Stop, stopping
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -14,7 +15,7 @@ from bai_min import InputError, Options, Pairs, fit, open_run
 from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.data import label_ids
 from bai_min.methods import adjust
-from bai_min.run import Run, folder
+from bai_min.run import Run
 from bai_min.shortcuts import named, toy
 
 
@@ -97,7 +98,9 @@ def test_visits_are_as_wanted_until_a_row_would_be_seen_too_often():
 
 def test_two_named_shortcuts_are_removed_and_strength_trades_dev_for_it():
     shortcuts = ("overlap", "word-b:so", "word-b:maybe")
-    options = dict(method="adjust", shortcut=shortcuts, toy_rates=(0.95, 0.9), epochs=2)
+    options = dict(
+        method="adjust", shortcut=shortcuts, toy_rates=(0.95, 0.9), epochs=2, max_eval=1000
+    )
     full, weak = (fit(**options, strength=s).metrics for s in (1, 0.2))
     assert list(full["scores"]) == ["naive", "moved threshold", "adjust"]
     assert full["scores"]["naive"]["ood"]["accuracy"] < 0.7 < 0.82 < full["accuracy"]["ood"]
@@ -134,7 +137,7 @@ def test_auto_takes_what_is_found_and_never_a_word():
 @pytest.mark.parametrize(
     "options, words",
     [
-        ({}, "word:WORD"),
+        ({}, 'shortcut="word:bird"'),
         ({"shortcut": "overlap"}, "for single texts"),
         ({"shortcut": "word:zebra"}, "No row"),
         ({"shortcut": "group"}, "group="),
@@ -168,7 +171,7 @@ def given(tiny_bert, tmp_path_factory, splits):
     ids=lambda options: options["method"],
 )
 def test_a_repair_that_learns_nothing_keeps_the_models_logits(given, splits, method):
-    result = fit(splits, repair=given[0], lr=1e-12, steps=2, stratify_steps=2, **method)
+    result = fit(splits, repair=given[0], lr=1e-12, steps=2, **method)
     assert_close(result.logits["reference"]["dev"], given[2])
     assert_close(result.logits["final"]["dev"], given[2])
     assert list(result.metrics["scores"])[:2] == ["naive", "moved threshold"]
@@ -177,25 +180,17 @@ def test_a_repair_that_learns_nothing_keeps_the_models_logits(given, splits, met
 
 
 def test_a_repair_of_ones_own_file_resumes_and_is_an_ordinary_checkpoint(
-    given, splits, tmp_path, monkeypatch, command
+    given, splits, tmp_path, command, no_plots
 ):
     for name in ("train", "dev"):
         rows = ["premise,hypothesis,label", *map(",".join, splits[name].rows())]
         (tmp_path / f"{name}.csv").write_text("\n".join(rows), encoding="utf-8")
     options = dict(train="train.csv", dev="dev.csv", repair=given[0], steps=4, checkpoint_every=0)
     options |= dict(method="adjust", shortcut="overlap")
-    whole, save = fit(**options), folder.Store.save
-
-    def save_and_stop(self, name, value):
-        save(self, name, value)
-        assert not name.startswith("reference.logits")  # no pass over the training rows
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(folder.Store, "save", save_and_stop)
-    for _ in range(7):
-        with pytest.raises(KeyboardInterrupt):
-            fit(**options, out="run")
-    monkeypatch.setattr(folder.Store, "save", save)
+    whole = fit(**options)
+    with stopping("adjust", step=2), pytest.raises(Stop):
+        fit(**options, out="run")
+    assert not list(tmp_path.glob("run/cache/*logits*"))  # no pass over the training rows
     assert_close(fit(**options, out="run").logits, whole.logits, atol=0, rtol=0)
     for name, expected in {"model": whole.logits["final"]["dev"], "naive": given[2]}.items():
         model = AutoModelForSequenceClassification.from_pretrained(tmp_path / "run" / name)
@@ -208,9 +203,9 @@ def test_a_repair_of_ones_own_file_resumes_and_is_an_ordinary_checkpoint(
 
 def test_what_cannot_be_repaired(given, tiny_bert, splits):
     for options, words in [
-        (dict(repair=tiny_bert), "no trained classifier"),
-        (dict(repair=given[0], model="toy"), "Leave out model="),
-        (dict(repair=given[0], method="bai-plus"), "fresh model"),
+        (dict(repair=tiny_bert), "has no classifier"),
+        (dict(repair=given[0], model="toy"), "repair= or model=, not both"),
+        (dict(repair=given[0], method="bai-plus"), "cannot repair"),
         (dict(repair=given[0], method="poe"), 'bias="known"'),
         (dict(repair=given[0], task="qqp"), "model_labels="),
     ]:
@@ -218,28 +213,23 @@ def test_what_cannot_be_repaired(given, tiny_bert, splits):
             fit(None if "task" in options else splits, **options)
 
 
-def test_a_trained_head_is_not_replaced_in_silence(given, splits, capsys):
-    Run(Options(model=given[0]), splits)
-    assert "--repair keeps it" in capsys.readouterr().err
-
-
-def test_a_repair_of_a_run_knows_its_weights_and_outlives_it(tmp_path, monkeypatch, capsys):
+def test_a_repair_of_a_run_knows_its_weights_and_outlives_it(tmp_path, monkeypatch, no_plots):
     monkeypatch.chdir(tmp_path)
     rows, quick = reviews(200, 0), dict(model="toy", method="naive", epochs=1)
     fit(rows, **quick, seed=1, out="first")
     how = dict(repair="first", method="adjust", shortcut="word:bird", epochs=1, out="second")
     result = fit(rows, **how)
-    assert "use its seed=1" in capsys.readouterr().err  # the first one trained on this dev
+    assert "trained on" in result.table()  # the first one, on most of this dev
     assert (tmp_path / "second/losses.csv").read_text("utf-8").count("adjust") == 6
     shutil.rmtree("first")
     assert open_run("second").predict(rows.text_a) == result.predict(rows.text_a)
     fit(rows, **quick, seed=2, out="first")
-    with pytest.raises(InputError, match="repair=.* changed"):
+    with pytest.raises(InputError, match="repair has changed"):
         fit(rows, **how)
 
 
 def test_a_repair_is_compared_with_a_model_that_does_not_name_its_classes(
-    tiny_bert, splits, tmp_path, command
+    tiny_bert, command, no_plots
 ):
     AutoModelForSequenceClassification.from_pretrained(tiny_bert).save_pretrained("given")
     AutoTokenizer.from_pretrained(tiny_bert).save_pretrained("given")

@@ -9,7 +9,7 @@ import pytest
 import torch
 from pytest import approx
 
-from bai_min import InputError, Options, Pairs, fit
+from bai_min import Options, Pairs, fit
 from bai_min.run import Run
 
 
@@ -69,22 +69,3 @@ def test_pipeline_and_we_are_timed_on_the_same_answers(benchmark_module, tiny_be
     fit({"train": pairs, "dev": pairs}, model=tiny_bert, out=tmp_path, **small)
     theirs, ours = benchmark_module("scoring").contestants(str(tmp_path / "model"), "cpu")
     assert theirs(pairs) == ours(pairs) == labels
-
-
-def test_a_timed_repair_runs_the_code_of_the_checkout_that_it_is_given(benchmark_module, tmp_path):
-    package = tmp_path / "bai_min"
-    package.mkdir()
-    (package / "__init__.py").touch()
-    (package / "train.py").write_text(
-        "import json, pathlib, sys\n"
-        "metrics = json.dumps({'accuracy': {'hans': 0.25}})\n"
-        "pathlib.Path(sys.argv[-1], 'metrics.json').write_text(metrics)\n"
-    )
-    timed_run = benchmark_module("repair").timed_run
-    assert timed_run(tmp_path, [])[1] == {"hans": 0.25}
-
-    (package / "train.py").write_text("raise SystemExit(1)")
-    with pytest.raises(InputError, match="failed"):
-        timed_run(tmp_path, [])
-    with pytest.raises(InputError, match="top folder"):
-        timed_run(package, [])

@@ -59,7 +59,6 @@ def test_a_batch_is_what_the_tokenizer_would_pad(tiny_bert, side):
     tokens = data.Tokens(Pairs(a, b, ["x"] * 4), tokenizer, max_length=16)
     theirs = tokenizer(a, b, padding=True, truncation=True, max_length=16)
     assert {key: value.tolist() for key, value in tokens[torch.arange(4)].items()} == dict(theirs)
-    assert tokens.truncated == 1  # the third fits exactly
     assert tokens[torch.tensor([0, 3])]["input_ids"].shape == (2, 8)
 
 
@@ -73,3 +72,11 @@ def test_batches_cover_every_row_with_little_padding_and_mixed_labels():
     longest = torch.stack([lengths[b].max() for b in batches])
     assert 0.3 < (longest.diff() > 0).float().mean() < 0.7
     assert not torch.equal(batches[0], next(data.shuffled_batches(rows, lengths, 32, seed=1)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_row_is_drawn_as_often_as_its_weight_says_to_within_one(seed):
+    weights = torch.rand(50, generator=torch.Generator().manual_seed(seed)) ** 4
+    weights[7] = 0
+    counts = data.draw(weights, 333, seed).bincount(minlength=50)
+    assert ((counts - 333 * weights / weights.sum()).abs() < 1).all() and counts[7] == 0

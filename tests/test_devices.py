@@ -1,32 +1,31 @@
-"""Devices and platforms that are not here: a pretend accelerator, a broken GPU, and Windows."""
+"""Devices that are not here: a pretend accelerator, and GPUs that are broken or mocked."""
 
 import json
 import multiprocessing
-import os
 import re
 import runpy
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 from importlib import import_module
+from importlib.util import module_from_spec
 from io import StringIO
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import torch
+from stopping import EVERY_METHOD, Stop, stopping
 from torch.testing import assert_close
 
 from bai_min import METHODS, InputError, Options, fit, train
-from bai_min.output import atomic
-from bai_min.run import Run, devices, precision
-from bai_min.run.folder import Store
+from bai_min.commands.train import main as train_command
+from bai_min.run import Run, devices
 
 ROOT = Path(__file__).parents[1]
 # Without dropout, whose random numbers differ from one device to another.
-QUICK = dict(model="toy", steps=4, dropout=0.0, stratify_steps=5, probe_steps=4)
-QUICK |= dict(batch_size=64, precision="float32")
+QUICK = dict(model="toy", steps=4, dropout=0.0, batch_size=64, precision="float32")
+BAI = EVERY_METHOD["bai"]
 
 
 @pytest.fixture(scope="module")
@@ -52,31 +51,25 @@ def assert_same(ours, theirs):
     assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"method": method, "shortcut": "overlap" if method == "adjust" else "auto"}
-        for method in METHODS
-    ]
-    + [{"preset": "released", "accumulate": 2}, {"select": "dev", "stratifier": "confidence"}]
-    + [{"method": "poe", "bias": "known"}, {"method": "bai-plus", "dynamic": True, "steps": 20}],
-    ids=lambda options: " ".join(map(str, options.values())).removesuffix(" auto"),
-)
+VARIANTS = EVERY_METHOD | {
+    "released": BAI | dict(preset="released", accumulate=2),
+    "select": dict(method="bai", select="dev", stratifier="confidence"),
+    "shallow": BAI | dict(reference="shallow"),
+    "known": dict(method="poe", bias="known"),
+    "made rows": dict(method="adjust", shortcut=("order", "words:doctor,lawyer")),
+    "dynamic": dict(method="bai-plus", dynamic=True, probe_steps=4, steps=20),
+}
+
+
+@pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 def test_every_method_gives_the_cpus_logits(there, splits, options):
     assert_same(there(logits, splits, **options), logits(splits, "cpu", **options))
 
 
 def resumed(splits, **options):
-    save = Store.save
-
-    def save_and_stop(self, name, value):
-        save(self, name, value)
-        if name == "fine":
-            raise KeyboardInterrupt
-
-    with patch.object(Store, "save", save_and_stop), pytest.raises(KeyboardInterrupt):
-        logits(splits, **options, checkpoint_every=0)
-    return logits(splits, **options)
+    with stopping("fine"), pytest.raises(Stop):
+        logits(splits, **BAI, **options, checkpoint_every=0)
+    return logits(splits, **BAI, **options)
 
 
 @pytest.fixture(scope="module")
@@ -87,11 +80,13 @@ def bert_run(there, splits, tiny_bert, tmp_path_factory):
 
 
 def test_the_loss_scale_of_float16_resumes_on_the_device(there, splits, tmp_path):
-    assert_same(there(resumed, splits, precision="float16", out=tmp_path), logits(splits, "cpu"))
+    assert_same(
+        there(resumed, splits, precision="float16", out=tmp_path), logits(splits, "cpu", **BAI)
+    )
 
 
 def test_bert_resumes_and_gives_the_cpus_logits(bert_run, splits, tiny_bert):
-    assert_same(bert_run[1], logits(splits, "cpu", model=tiny_bert, lr=1e-3))
+    assert_same(bert_run[1], logits(splits, "cpu", **BAI, model=tiny_bert, lr=1e-3))
 
 
 def test_a_repair(there, bert_run, splits):
@@ -107,11 +102,11 @@ def printed(module, *arguments):
 
 def test_evaluate(there, bert_run):
     line = "commands.evaluate", bert_run[0], *"--task toy --max-eval 60 --device".split()
-    assert there(printed, *line, "pretend") == printed(*line, "cpu") != ""
+    assert there(printed, *line, "pretend").split() == printed(*line, "cpu").split() != []
 
 
 def test_the_audit_of_a_model(there, bert_run):
-    line = "audit.command", bert_run[0], *"--task toy --max-train 300 --max-eval 100".split()
+    line = "audit.__main__", bert_run[0], *"--task toy --max-train 300 --max-eval 100".split()
     report = there(printed, *line, "--json", "--device", "pretend")
     on_cpu = printed(*line, "--json", "--device", "cpu")
     fraction = r"\d\.\d+(?:e-\d+)?"  # a probability may differ in its last bit
@@ -131,7 +126,6 @@ def with_fault(splits, fault):
             "weights on the CPU": lambda: weight[: len(losses)] * losses,
             "rows of a CPU table": lambda: weight[batch.rows].to(run.device) * losses,
             "float64": losses.double,
-            "a wait": lambda: losses / losses.max().item(),
         }[fault]().mean()
 
     run = Run(Options(**QUICK, device="pretend"), splits)
@@ -150,77 +144,79 @@ def waits(function, *args, **kwargs):
     return len(seen)
 
 
-@pytest.mark.parametrize(
-    "options", [{"method": "bai"}, {"method": "naive", "precision": "float16"}]
-)
-def test_more_steps_bring_no_more_waits(there, splits, options):
-    few, many = (there(waits, logits, splits, **options, steps=n) for n in (4, 12))
-    assert 0 < few == many
-
-
-def test_a_planted_wait_is_counted(there, splits):
-    assert there(waits, with_fault, splits, "a wait") > QUICK["steps"]
+def test_a_step_waits_for_the_device_only_to_check_and_record_its_loss(there, splits):
+    few, many = (there(waits, logits, splits, **BAI, steps=n) for n in (4, 12))
+    assert many - few == 2 * 3 * (12 - 4)  # in each of three stages
 
 
 @pytest.mark.parametrize(
-    "version, half", [("2.6.0", None), ("2.10.0", None), ("2.13.0+cpu", torch.float16)]
+    "version, precision", [("2.6.0", "float32"), ("2.10.0", "float32"), ("2.13.0+cpu", "float16")]
 )
-def test_apples_gpus_get_float16_only_from_a_torch_that_can_skip_a_step(monkeypatch, version, half):
+def test_apples_gpus_get_float16_only_from_a_torch_that_can_skip_a_step(
+    monkeypatch, version, precision
+):
     monkeypatch.setattr(torch, "__version__", version)
-    assert precision.half_type("auto", torch.device("mps")) is half
-
-
-def test_an_overflow_is_skipped_even_where_adam_ignores_found_inf(monkeypatch, splits):
-    def weights_after_an_overflow():
-        def loss(model, batch):
-            return train.cross_entropy(model, batch) * (1e9 if batch.step == 1 else 1)
-
-        run = Run(Options(model="toy", precision="float16", steps=4), splits)
-        return train.train(run, "stage", run.new_model(), loss).state_dict()
-
-    def deaf_adam(*args, real=torch._fused_adamw_, **kwargs):
-        real(*args, **kwargs | {"found_inf": None})
-
-    skipped = weights_after_an_overflow()
-    monkeypatch.setattr(torch, "_fused_adamw_", deaf_adam)
-    with pytest.raises(InputError, match="not finite"):  # the fault, if we did not know of it
-        weights_after_an_overflow()
-    monkeypatch.setattr(precision, "_adam_can_skip_a_step", lambda device: False)
-    assert_close(weights_after_an_overflow(), skipped, rtol=0, atol=0)
+    assert devices.fastest_precision(torch.device("mps")) == precision
 
 
 @pytest.fixture
 def broken_gpu(monkeypatch):
-    def ones(*shape, device, real=torch.ones):
-        if device != "cpu":
-            raise RuntimeError("CUDA error: no kernel image is available.\nFor debugging, ...")
-        return real(*shape)
+    """A GPU that torch lists, but that cannot start. Gives the list of all attempts to use it."""
+    attempts = []
+
+    def fail(*_):
+        attempts.append(1)
+        raise RuntimeError("CUDA error: no kernel image is available.\nFor debugging, ...")
+
+    def ones(*shape, device="cpu", real=torch.ones, **more):
+        return real(*shape, **more) if str(device) == "cpu" else fail()
 
     monkeypatch.setattr(torch, "ones", ones)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    devices._best.cache_clear()
-    yield
-    devices._best.cache_clear()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in ("get_rng_state", "get_rng_state_all", "set_device", "is_bf16_supported"):
+        monkeypatch.setattr(torch.cuda, name, fail)
+    return attempts
 
 
-def test_auto_leaves_a_broken_gpu_and_says_why_once(broken_gpu, capsys):
-    assert devices.pick_device() == devices.pick_device() == torch.device("cpu")
+@pytest.fixture
+def pick_device():
+    """That of a fresh copy of the module, which has not yet settled on a device."""
+    module = module_from_spec(devices.__spec__)
+    devices.__spec__.loader.exec_module(module)
+    return module.pick_device
+
+
+def test_auto_leaves_a_broken_gpu_and_says_why_once(broken_gpu, pick_device, capsys):
+    assert pick_device() == pick_device() == torch.device("cpu")
     assert capsys.readouterr().err.count("no kernel image is available. Using the CPU") == 1
 
 
 @pytest.mark.parametrize("name, processes", [("cuda", "1"), ("auto", "2")])
-def test_a_gpu_that_is_needed_gives_its_own_error(broken_gpu, monkeypatch, name, processes):
+def test_a_gpu_that_is_needed_gives_its_own_error(
+    broken_gpu, pick_device, monkeypatch, name, processes
+):
     monkeypatch.setenv("WORLD_SIZE", processes)
-    with pytest.raises(InputError, match="no kernel image is available. Try --device cpu"):
-        devices.pick_device(name)
+    with pytest.raises(InputError, match='no kernel image is available. Try device="cpu"'):
+        pick_device(name)
 
 
-@pytest.mark.parametrize("has_nccl, backend", [(True, "nccl"), (False, "gloo")])
-def test_gpus_use_nccl_only_where_there_is_one(monkeypatch, has_nccl, backend):
+def test_device_cpu_leaves_cuda_alone(
+    broken_gpu, pick_device, monkeypatch, command, tiny_bert, no_plots
+):
+    monkeypatch.setattr("bai_min.run.options.pick_device", pick_device)
+    flags = "--device cpu --max-train 40 --max-eval 9 --steps 2 --stratify-steps 2".split()
+    for _ in ("trains", "opens the finished run"):
+        assert command(train_command, *flags, "--model", tiny_bert)[0] == 0
+    assert broken_gpu == []
+
+
+@pytest.mark.parametrize("has_nccl, backend", [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
+def test_the_backend_of_gpus_takes_the_cpus_tensors_too(monkeypatch, has_nccl, backend):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with patch.object(devices, "dist") as dist, patch("torch.cuda.set_device"):
-        dist.is_initialized.return_value, dist.is_nccl_available.return_value = False, has_nccl
-        with devices.on_device(torch.device("cuda:0")):
+        dist.is_nccl_available.return_value = has_nccl
+        with patch("torch.random.fork_rng"), devices.on_device("cuda:0"):
             assert dist.init_process_group.call_args.args == (backend,)
 
 
@@ -237,26 +233,6 @@ def test_gpus_use_nccl_only_where_there_is_one(monkeypatch, has_nccl, backend):
 def test_each_allocators_words_for_no_memory(message, raised):
     with pytest.raises(raised), devices.on_device(torch.device("mps")):
         raise RuntimeError(message)
-
-
-@pytest.mark.parametrize(
-    "platform, refusals, left", [("win32", 3, "new"), ("win32", 999, "old"), ("linux", 1, "old")]
-)
-def test_only_windows_waits_for_a_file_in_use(tmp_path, monkeypatch, platform, refusals, left):
-    atomic.write_text(path := tmp_path / "file", "old")
-    errors = [PermissionError(13, "Access is denied")] * refusals
-
-    def replace(source, target, real=os.replace):
-        if errors:
-            raise errors.pop()
-        real(source, target)
-
-    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform=platform))
-    monkeypatch.setattr(atomic, "sleep", lambda _: None)
-    monkeypatch.setattr(os, "replace", replace)
-    with pytest.raises(PermissionError) if left == "old" else nullcontext():
-        atomic.write_text(path, "new")
-    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == left.encode()
 
 
 def test_the_grader_expands_what_the_shell_has_not(tmp_path, monkeypatch, capsys):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from pytest import approx
 from torch import tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.testing import assert_close
 
 from bai_min import irm, stratify
@@ -97,6 +98,37 @@ def test_more_tries_keep_the_partition_with_the_highest_objective():
     torch.manual_seed(1)
     best = stratify.best_matrix(logits, labels, 5, 50, tries=4).argmax(1)
     assert torch.equal(best, envs[values.index(max(values))])
+
+
+@pytest.mark.parametrize("clip", [False, True])
+def test_clip_cuts_the_gradient_of_m_to_a_norm_of_one(clip):
+    logits, labels, _ = shortcut_logits(500)
+    norms = []
+    hook = register_optimizer_step_pre_hook(
+        lambda adam, *_: norms.append(float(adam.param_groups[0]["params"][0].grad.norm()))
+    )
+    with hook:
+        stratify.best_matrix(logits, labels, 5, steps=20, tries=2, clip=clip)
+    assert len(norms) == 40
+    assert norms == approx([1] * 40, abs=1e-4) if clip else max(norms) > 2
+
+
+def test_the_shallow_reference_learns_no_label_by_heart():
+    features, labels = torch.randn(400, 300), torch.randint(2, (400,))
+    by_heart = stratify.fit_linear(features, labels, 2, None, decay=0.05)(features)
+    assert (by_heart.argmax(1) == labels).float().mean() > 0.8
+    logits = stratify.shallow_logits(features, labels, 2)
+    assert (logits.argmax(1) == labels).float().mean() == approx(0.5, abs=0.08)
+
+
+def test_the_shallow_reference_finds_a_signal_at_any_scale_and_favours_no_class():
+    labels = (torch.rand(4000) < 0.1).long()
+    signal = 2.0 * labels + torch.randn(4000)  # the best balanced accuracy is Φ(1) = 0.84
+    features = torch.stack([1e-3 * signal + 5, 1e3 * torch.randn(4000), torch.ones(4000)], dim=1)
+    right = stratify.shallow_logits(features, labels, 2).argmax(1) == labels
+    assert [float(right[labels == k].float().mean()) for k in (0, 1)] == approx(
+        [0.84] * 2, abs=0.06
+    )
 
 
 def test_eiil_finds_the_split_by_sign():

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from pytest import approx
+from stopping import EVERY_METHOD
 from torch import tensor
 from torch.testing import assert_close
 
@@ -15,6 +16,7 @@ from bai_min.methods import WITH_BIAS, baselines, plus
 from bai_min.run import Run
 from bai_min.shortcuts import toy
 from bai_min.shortcuts.overlap import overlap_features
+from bai_min.train import BasicRun
 
 # Two rows of class 0. The model gives them 1/2 and 3/4, and the bias model 4/5 and 1/5.
 LOGITS, LABELS = tensor([[0.5, 0.5], [0.75, 0.25]]).log(), tensor([0, 0])
@@ -86,14 +88,33 @@ def test_overlap_features():
     assert_close(overlap_features(pairs), expected)
 
 
-@pytest.mark.parametrize(
-    "method, bias", [(m, "unknown") for m in METHODS] + [(m, "known") for m in WITH_BIAS]
-)
-def test_every_method_finds_the_only_signal_there_is(method, bias):
+KNOWN = [dict(method=name, bias="known") for name in WITH_BIAS]
+
+
+def name_of(options):
+    return " ".join(str(options[key]) for key in ("method", "bias") if key in options)
+
+
+@pytest.mark.parametrize("options", [{"method": name} for name in METHODS] + KNOWN, ids=name_of)
+def test_every_method_finds_the_only_signal_there_is(options):
     pairs = Pairs(["a cat"] * 200, [f"word {i % 2}" for i in range(200)], ["x", "y"] * 100)
-    named = {"shortcut": "length"} if method == "adjust" else {}
-    result = fit(pairs, model="toy", method=method, bias=bias, epochs=8, probe_steps=32, **named)
-    assert result.metrics["scores"][method]["dev"]["auc"] == 1
+    needed = {"adjust": {"shortcut": "length"}, "bai-plus": {"probe_steps": 32}}
+    result = fit(pairs, model="toy", epochs=8, **options, **needed.get(options["method"], {}))
+    assert result.scores[options["method"]]["dev"]["auc"] == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [*EVERY_METHOD.values(), KNOWN[1], dict(method="bai", stratify_steps=5, reference="shallow")],
+    ids=name_of,
+)
+def test_a_basic_run_gives_the_numbers_of_a_run_with_dropout_on(splits, options):
+    options = dict(model="toy", epochs=2, dropout=0.3) | options
+    run = BasicRun(splits, Options(**options), toy.ToyTokenizer(), lambda: toy.ToyEncoder(0.3))
+    model = METHODS[options["method"]](run)
+    expected = fit(splits, **options).logits
+    assert_close(predict(model, run.tokens["ood"]), expected.pop("final")["ood"])
+    assert_close(run.logits, expected, rtol=0, atol=0)
 
 
 def test_the_known_bias_is_binary_and_balanced():
@@ -117,14 +138,13 @@ def test_naive_training_trusts_a_shortcut_as_far_as_it_is_right():
     assert trust("naive") == approx(ln(9), abs=0.2)
 
 
-@pytest.mark.parametrize(
-    "method, bias",
-    [(m, "unknown") for m in sorted(set(METHODS) - {"naive", "naive-heads", "bai-plus"})]
-    + [(m, "known") for m in WITH_BIAS],
-)
-def test_every_rival_trusts_it_less_and_does_not_reverse_it(method, bias):
-    share = trust(method, bias=bias) / ln(9)  # of the naive model's trust
-    if method == "forgettable":  # it only fine-tunes, at a low rate
+RIVALS = sorted(set(METHODS) - {"naive", "naive-heads", "bai-plus"})
+
+
+@pytest.mark.parametrize("options", [{"method": name} for name in RIVALS] + KNOWN, ids=name_of)
+def test_every_rival_trusts_it_less_and_does_not_reverse_it(options):
+    share = trust(**options) / ln(9)  # of the naive model's trust
+    if options["method"] == "forgettable":  # it only fine-tunes, at a low rate
         assert 0.5 < share < 0.85
     else:
         assert share == approx(0, abs=0.25)
@@ -155,7 +175,7 @@ def test_conf_reg_removes_the_toys_shortcut_given_a_teacher_that_is_right(monkey
         run.reference = 4.0 * F.one_hot(run.labels)
 
     monkeypatch.setattr(baselines, "naive", teacher)
-    assert fit(method="conf-reg", bias="known").metrics["accuracy"]["ood"] > 0.75
+    assert fit(method="conf-reg", bias="known", epochs=2).metrics["accuracy"]["ood"] > 0.75
 
 
 def test_single_texts_have_no_known_bias():
@@ -219,10 +239,11 @@ def test_a_probe_recovers_the_toys_shortcut():
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_bai_plus_reaches_the_toys_ceiling_without_the_true_environments(dynamic):
     splits = {k: Pairs(v.text_a, v.text_b, v.labels) for k, v in toy.make_toy().items()}
-    result = fit(splits, model="toy", method="bai-plus", dynamic=dynamic)
+    result = fit(splits, model="toy", method="bai-plus", dynamic=dynamic, epochs=3)
     assert result.metrics["accuracy"]["ood"] > toy.CEILING - 0.03
 
 
 def test_bai_plus_keeps_a_shortcut_that_is_the_whole_task(capsys):
-    assert fit(method="bai-plus", toy_rates=0.5, probe_steps=256).metrics["accuracy"]["ood"] > 0.8
+    result = fit(method="bai-plus", toy_rates=0.5, probe_steps=256, epochs=1)
+    assert result.metrics["accuracy"]["ood"] > 0.8
     assert "the task itself" in capsys.readouterr().err

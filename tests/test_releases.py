@@ -1,209 +1,139 @@
-"""A program that was written against any release still works. record_api.py wrote the lists."""
+"""What an earlier release stored opens, and resumes, for ever."""
 
-import inspect
 import json
-import pickle
-import pydoc
 import shutil
-import subprocess
-import sys
-from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 import pytest
-import torch
-from record_api import describe_class, parameters
+from stopping import Stop, contents, stopping
+from torch.testing import assert_close
 
-import bai_min
-from bai_min import Options, open_run, train
+from bai_min import Options, open_run
+from bai_min.commands.evaluate import main as evaluate_command
 from bai_min.commands.train import main as train_command
-from bai_min.data import to_device
-from bai_min.methods import edition_of
 from bai_min.reader import read_pairs
-from bai_min.run import Run
-from bai_min.run.folder import default_folder
-from bai_min.run.presets import EDITION
+from bai_min.run.folder import FORMAT, default_folders
 
 STORED = Path(__file__).with_name("stored")
-APIS = {path.stem: json.loads(path.read_bytes()) for path in sorted(STORED.glob("api/*.json"))}
-each_release = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
+RUNS = [path.parent.relative_to(STORED).as_posix() for path in sorted(STORED.rglob("flags.txt"))]
 
 
-def released(api):
-    """(where it was, today's object, its description) for every name of a release."""
-    for path, names in api.items():
-        for name, description in names.items():
-            yield f"{path}.{name}", getattr(import_module(path), name), description
+@pytest.fixture(params=RUNS)
+def stored(request, tmp_path, command, no_plots):
+    """Copies a release's files to the current folder. Gives one run's folder and flags."""
+    release, _, name = request.param.partition("/")
+    shutil.copytree(STORED / release, tmp_path, dirs_exist_ok=True)
+    return Path(name), Path(name, "flags.txt").read_text(encoding="utf-8").split()
 
 
-def breaks(then, now):
-    """How a call that was written for the parameters `then` could fail with those of `now`."""
-    found = []
-    today = {text.split()[0]: (place, text) for place, text in enumerate(now)}
-    for place, text in enumerate(then):
-        name = text.split()[0]
-        if name not in today:
-            found.append(f"{name} is gone")
-            continue
-        new_place, new_text = today.pop(name)
-        if "POSITIONAL" in text and (new_place != place or "POSITIONAL" not in new_text):
-            found.append(f"{name} has moved")
-        # A new edition is how a default may change. None stands for "as the preset says".
-        default, new_default = text.partition("=")[2], new_text.partition("=")[2]
-        if default and new_default not in (default, "None") and name != "edition":
-            found.append(f"the default of {name} has changed")
-    for name, (_, text) in today.items():
-        if "=" not in text and "VAR_" not in text:
-            found.append(f"{name} is new and required")
-    return found
+def test_every_format_has_a_stored_run():
+    assert all((STORED / f"format-{number + 1}/finished").is_dir() for number in range(FORMAT))
 
 
-def test_the_comparison_of_signatures_can_fail():
-    then = parameters(lambda a, b=1: None)
-    assert not breaks(then, parameters(lambda a, b=1, c=2: None))
-    for changed in (lambda a: 0, lambda b, a=1: 0, lambda a, b=2: 0, lambda a, b=1, *, c: 0):
-        assert breaks(then, parameters(changed))
+def test_a_finished_run_is_scored_again_on_its_own_rows(stored, command):
+    run = open_run(stored[0] / "finished")
+    scores = json.loads(command(evaluate_command, run.folder, "--json")[1])
+    then = run.scores[run.options.method]
+    assert list(scores) == list(then)
+    # Rows that the run trained on no longer count, and an early dev could hold copies of them.
+    for split in {"ood"} if stored[0].name == "copies" else then:
+        assert scores[split]["rows"] == then[split]["rows"]
+        assert scores[split]["per_class"] == then[split]["per_class"]
+
+    command(evaluate_command, run.folder, "--split", "dev", "--save-rows", "dev-rows.csv")
+    assert read_pairs("dev-rows.csv").sha256() == run.metrics["data"]["dev"]["sha256"]
 
 
-@each_release
-def test_signatures(api):
-    broken = {}
-    for where, value, description in released(api):
-        if "parameters" in description:
-            broken[where] = breaks(description["parameters"], parameters(value))
-        for name, then in description.get("methods", {}).items():
-            broken[f"{where}.{name}"] = breaks(then, parameters(getattr(value, name)))
-    assert {where: found for where, found in broken.items() if found} == {}
-
-
-@each_release
-def test_attributes(api):
-    lost = []
-    for where, value, description in released(api):
-        if "attributes" in description:
-            today = describe_class(value)["attributes"]
-            lost += [f"{where}.{name}" for name in description["attributes"] if name not in today]
-    assert lost == []
-
-
-@each_release
-def test_a_real_run_has_the_attributes_that_its_class_promises(api, splits):
-    run = Run(Options(model="toy"), splits)
-    promised = api["bai_min.run"]["Run"]["attributes"]
-    assert [name for name in promised if not hasattr(run, name)] == []
-
-
-@each_release
-def test_star_imports(api):
-    for path, names in api.items():
-        imported = {}
-        exec(f"from {path} import *", imported)
-        assert set(names) <= set(imported), path
-        assert not hasattr(import_module(path), "absent")
-
-
-def test_every_name_that_the_first_release_listed():
-    for line in (STORED / "names.txt").read_text(encoding="utf-8").splitlines():
-        path, *names = line.split()
-        assert set(names) <= set(APIS["30536e5"][f"bai_min.{path}"])
-
-
-def test_old_paths_import_from_a_zip_and_give_the_same_objects(tmp_path):
-    package = Path(bai_min.__file__).parent
-    archive = shutil.make_archive(tmp_path / "zipped", "zip", package.parent, package.name)
-    script = f"""
-import sys
-sys.path.insert(0, {archive!r})
-finders = list(sys.meta_path)
-import bai_min
-assert "zipped.zip" in bai_min.__file__ and sys.meta_path == finders
-from bai_min import pairs, plots
-from bai_min.data import load_splits
-from bai_min.run import splits, watcher
-from bai_min.stage import Stage
-assert load_splits is splits.load_splits and Stage is watcher.Watcher
-assert plots is bai_min.output.plots and pairs.Pairs is bai_min.Pairs
-assert bai_min.toy is bai_min.shortcuts.toy
-"""
-    command = [sys.executable, "-W", "error::ImportWarning", "-c", script]
-    subprocess.run(command, cwd=tmp_path, check=True)
-
-
-def test_help_shows_the_interface():
-    page = pydoc.render_doc(bai_min, renderer=pydoc.plaintext)
-    assert f"fit{inspect.signature(bai_min.fit)}"[:20] in page and "class Options" in page
-
-
-def test_to_device_moves_a_dataclass_of_ones_own():
-    @dataclass
-    class Mine:
-        values: torch.Tensor
-
-    assert to_device(Mine(torch.ones(1)), torch.device("meta")).values.is_meta
-
-
-def test_a_run_can_be_sent_to_another_process(splits):
-    run = Run(Options(model="toy", epochs=1, select="dev"), splits)
-    train.naive(run)
-    sent = pickle.loads(pickle.dumps(run))
-    assert torch.equal(sent.logits["reference"]["dev"], run.logits["reference"]["dev"])
-
-
-@pytest.mark.parametrize("select", ["last", "dev"])
-def test_last_weights_are_those_of_the_last_step(splits, select):
-    run = Run(Options(model="toy", epochs=2, select=select), splits)
-    model = train.naive(run)
-    plain = train.naive(Run(Options(model="toy", epochs=2), splits))
-    assert (run.last_weights is None) == (select == "last")
-    torch.testing.assert_close(run.last_weights or model.state_dict(), plain.state_dict())
-
-
-@pytest.fixture
-def stored_run(tmp_path, command):
-    """Runs that 0e6922f wrote, copied to the current folder. Gives a run's flags by its name."""
-    shutil.copytree(STORED / "release-0e6922f", tmp_path, dirs_exist_ok=True)
-    return lambda name: Path(name, "flags.txt").read_text(encoding="utf-8").split()
-
-
-@pytest.mark.parametrize("name", ["adjust", "repair"])
-def test_a_stored_run_of_the_second_release_opens_and_resumes(stored_run, command, name):
-    flags = stored_run(name)
-    finished = open_run(f"{name}/finished")
-    assert list(finished.logits) == ["reference", "adjust", "final"]
-    assert finished.metrics["verdict"]["text"] in finished.table()
+def test_a_finished_run_needs_nothing_but_its_own_folder(stored, tmp_path_factory, monkeypatch):
     rows = read_pairs("ood.csv")
-    probabilities = finished.probabilities(rows.text_a, rows.text_b)
-    torch.testing.assert_close(probabilities, finished.logits["final"]["ood"].softmax(1))
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    shutil.copytree(stored[0] / "finished", elsewhere / "run")
+    monkeypatch.chdir(elsewhere)
+    run = open_run("run")
+    assert list(run.logits) == [*(stage["id"] for stage in run.metrics["stages"]), "final"]
+    assert_close(run.probabilities(rows.text_a, rows.text_b), run.logits["final"]["ood"].softmax(1))
+    assert run.options.lr == 0.01 and run.options.method in repr(run)
+    assert run.verdict.get("text", "") in run.table()
 
-    status, out, err = command(train_command, *flags, "--out", f"{name}/finished")
-    assert status == 0 and "already finished" in err and out == finished.table() + "\n"
 
-    status, _, err = command(train_command, *flags, "--out", f"{name}/stopped")
-    assert status == 0 and "adjust: resuming after step 2 of" in err
-    resumed = open_run(f"{name}/stopped")
-    torch.testing.assert_close(resumed.logits, finished.logits, atol=1e-3, rtol=0)
+def test_a_finished_run_of_other_code_is_refused_with_how_to_open_it(stored, command, tmp_path):
+    before, folder = contents(tmp_path), stored[0] / "finished"
+    status, _, err = command(train_command, *stored[1], "--out", folder)
+    assert status == 2 and f"open_run({str(folder)!r})" in err and contents(tmp_path) == before
+
+
+def test_a_stopped_run_resumes_and_says_that_the_code_has_changed(stored, command):
+    folder, flags = stored
+    before = contents(folder)
+    status, _, err = command(train_command, *flags, "--out", folder / "stopped", "--seed", 1)
+    assert status == 2 and "seed is 0, not 1" in err and contents(folder) == before
+
+    status, _, err = command(train_command, *flags, "--out", folder / "stopped")
+    assert status == 0 and "Other code began" in err
+    resumed, finished = (open_run(folder / name) for name in ("stopped", "finished"))
+    assert err.count("resuming after step") >= 1
+    assert resumed.options.essentials() == finished.options.essentials()
+    assert list(resumed.logits) == list(finished.logits)
+    assert_close(resumed.logits, finished.logits, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(
-    "options, folder",
+    "stored, name",
     [
-        ({}, "toy-bai-paper-seed0-2a992d84"),
-        ({"task": "mnli"}, "mnli-bai-paper-seed0-2a992d84"),
-        ({"task": "qqp", "preset": "small", "steps": 3}, "qqp-bai-small-seed0-dfc0f5e0"),
+        ("format-1", "train-bai-paper-seed0-c3d70895"),
+        ("release-bace0e5/released", "train-bai-released-seed0-c1c6fdf4"),
+        ("release-bace0e5/laptop", "train-jtt-laptop-seed0-39c794bf"),
+    ],
+    indirect=["stored"],
+)
+def test_a_stopped_run_is_found_in_its_default_folder_until_it_ends(stored, name, command):
+    folder = shutil.copytree(stored[0] / "stopped", Path("runs", name))
+    with stopping(), pytest.raises(Stop):
+        command(train_command, *stored[1])
+    status, _, err = command(train_command, *stored[1])
+    assert status == 0 and "resuming" in err and list(Path("runs").iterdir()) == [folder]
+    assert open_run(folder).options.penalty == open_run(stored[0] / "finished").options.penalty
+
+
+@pytest.mark.parametrize("stored", ["release-bace0e5/laptop"], indirect=True)
+def test_on_other_rows_the_same_command_starts_anew_with_todays_options(stored, command):
+    old = shutil.copytree(stored[0] / "stopped", Path("runs/train-jtt-laptop-seed0-39c794bf"))
+    before = contents(old)
+    shutil.copy("train.csv", "ood.csv")
+    status, _, err = command(train_command, *stored[1])
+    assert status == 0 and "Other code" not in err and contents(old) == before
+    assert len(list(Path("runs").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "given, name",
+    [
+        ({}, "toy-bai-paper-seed0-50e58fe1"),
+        (dict(task="qqp", preset="small", steps=3), "qqp-bai-small-seed0-96cdc221"),
+        (dict(train="a.csv"), "a-bai-paper-seed0-7175ded4"),
         (
-            {"train": "a.csv", "method": "jtt", "preset": "released"},
-            "a-jtt-released-seed0-c8e7881f",
+            dict(train="a.csv", method="naive", seed=2, ood=["b.csv"]),
+            "a-naive-paper-seed2-de7b64a9",
+        ),
+        (dict(train="a.csv", method="jtt", preset="released"), "a-jtt-released-seed0-92a4bfdc"),
+        (
+            dict(train="a.csv", repair="classifier", method="adjust", shortcut=["overlap"]),
+            "a-adjust-paper-seed0-d0dec23f",
+        ),
+        (dict(task="fever", preset="laptop", epochs=2, lr=1e-4), "fever-bai-laptop-seed0-4e9cd970"),
+        pytest.param(
+            dict(task="mnli", preset="laptop"),
+            "mnli-bai-laptop-seed0-50e58fe1",
+            marks=pytest.mark.pretrained,
         ),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_default_folder_keeps_the_name_that_the_second_release_gave_it(options, folder):
-    assert default_folder(Options(edition=2, **options)).name == folder
-
-
-@pytest.mark.parametrize(
-    "options, edition",
-    [({"method": "naive"}, 1), ({}, 2), ({"method": "poe", "bias": "known"}, 2)],
-)
-def test_a_new_edition_does_not_repeat_the_stored_results_of_other_methods(options, edition):
-    assert edition_of(Options(**options)) == edition < EDITION
+def test_the_names_that_bace0e5_gave_its_folders(given, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(STORED / "release-0e6922f/classifier", "classifier")
+    for folder in (name, name[:-8] + "0" * 8):
+        Path("runs", folder).mkdir(parents=True)
+        shutil.copy(STORED / "release-bace0e5/laptop/stopped/run.json", Path("runs", folder))
+    found, _ = default_folders(Options(**given), given)
+    assert found == Path("runs", name)
