@@ -242,6 +242,7 @@ def test_a_printed_call_runs_and_its_variables_are_explained(biased, tmp_path):
     run = fit(table[:600], text_a="body of it", model="toy", steps=5, out=tmp_path / "run")
     found = audit(table[:600], run, dev=table[600:], top=1, probe_rows=10)
     assert "data and dev stand for what you gave to audit" in one_line(found)
+    assert "dev=" not in audit({"train": biased, "dev": biased}).content["command"]
     call = found.shortcuts[0]["command"].removesuffix(")") + ", steps=2)"
     repaired = eval(call, {"fit": fit, "data": table[:600], "dev": table[600:]})
     assert repaired.splits["train"].text_a == list(table["body of it"][:600])

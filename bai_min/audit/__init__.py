@@ -40,6 +40,7 @@ _TEXTS_OF_TASK = {
     "fever": ["claim", "evidence"],
     "qqp": ["first question", "second question"],
 }
+_Given = dict[str, Any]  # the options that the user gave
 
 
 @interruptible()
@@ -73,7 +74,10 @@ def audit(
     given = checked(given)
     names = list(checked({"shortcut": shortcut}).get("shortcut", ()))
     _check_arguments(given | {"top": top, "probe_rows": probe_rows}, names, model is not None)
-    arguments = (data, model, given, names, 10 if top is None else top, probe_rows or 100)
+    top = 10 if top is None else top
+    # In a call that we suggest, these stand for the tables that are in memory.
+    variables = "data" if options.get("dev") is None else "data, dev=dev"
+    arguments = (data, model, given, names, top, probe_rows or 100, variables if data else "")
     if out is None:
         return _audit(*arguments)
 
@@ -92,7 +96,7 @@ def audit(
     return found
 
 
-def _check_arguments(given: dict[str, Any], names: list[str], has_model: bool) -> None:
+def _check_arguments(given: _Given, names: list[str], has_model: bool) -> None:
     for name, least in [("top", 0), ("probe_rows", 1)]:
         value = given[name]
         if value is not None and (not isinstance(value, int) or value < least):
@@ -106,7 +110,7 @@ def _check_arguments(given: dict[str, Any], names: list[str], has_model: bool) -
 
 
 def _audit(
-    data: Any, model: Any, given: dict[str, Any], names: list[str], top: int, probe_rows: int
+    data: Any, model: Any, given: _Given, names: list[str], top: int, rows: int, variables: str
 ) -> Audit:
     classifier = None
     if model is not None:
@@ -134,7 +138,7 @@ def _audit(
     findings, too_weak = _findings(counts, names, top, classifier.metrics if classifier else {})
     if classifier and findings:
         note("Testing the model on each finding.")
-        prober = Prober(classifier, counts, findings, probe_rows, options)
+        prober = Prober(classifier, counts, findings, rows, options)
         with on_device(next(classifier.module.parameters()).device):
             if not classifier.metrics or "model_labels" in given or "labels" in given:
                 classifier.check_order(dev, named_by_user="model_labels" in given)
@@ -145,7 +149,7 @@ def _audit(
     for finding in findings:
         name = finding.figures["name"]
         is_absent_word = named.word_of(name) and not finding.figures["rows"]  # adjust refuses it
-        finding.figures["command"] = None if is_absent_word else _command(name, settings, data)
+        finding.figures["command"] = None if is_absent_word else _command(name, settings, variables)
     texts = [name.lower() for name in reading.get("texts", []) if name.isalpha()]
     if len(texts) < 2:  # a sentence can use "claim", but not "sentence1"
         texts = ["first text", "second text"]
@@ -159,12 +163,12 @@ def _audit(
         "texts": _TEXTS_OF_TASK.get(options.task or "", texts) if train.text_b else ["text"],
         "classes": list(counts.classes),
         "warnings": warnings,
-        "command": _command("NAME", settings, data),
+        "command": _command("NAME", settings, variables),
     }
     return Audit(content, [finding.examples for finding in findings])
 
 
-def _options(metrics: dict[str, Any], given: dict[str, Any], own_rows: bool) -> Options:
+def _options(metrics: dict[str, Any], given: _Given, own_rows: bool) -> Options:
     """The options that choose the rows. A run brings its own data, unless it is given other."""
     options = options_to_score(metrics, given, own_rows)
     if not (own_rows or options.task or options.train):
@@ -227,14 +231,15 @@ def _findings(
 
 
 def _training_settings(
-    options: Options, reading: dict[str, Any], given: dict[str, Any], model: Classifier | None
+    options: Options, reading: dict[str, Any], given: _Given, model: Classifier | None
 ) -> dict[str, Any]:
     """The options that train on the same rows. A model is repaired, if it has a name or folder."""
     values = {name: getattr(options, name) for name in [*_OF_DATA, "ood"]}
     values |= reading.get("flags", {})
     settings = {name: value for name, value in values.items() if value != FIELDS[name].default}
     settings |= {"method": "adjust", "shortcut": None}
-    if model and (model.training is None or Path(model.name, "run.json").exists()):
+    is_in_a_run = model and any(Path(model.name, up, "run.json").exists() for up in (".", ".."))
+    if model and (model.training is None or is_in_a_run):
         settings["repair"] = model.name
     elif model and model.metrics["config"].get("repair"):  # we start again from where it started
         settings["repair"] = model.metrics["config"]["repair"]
@@ -246,13 +251,12 @@ def _training_settings(
     return settings
 
 
-def _command(name: str, settings: dict[str, Any], tables: dict[str, Any] | None) -> str:
+def _command(name: str, settings: dict[str, Any], variables: str) -> str:
     """What to type to remove a shortcut: a command line, or for tables in memory a call."""
     settings = settings | {"shortcut": [name]}
-    if tables is not None:
+    if variables:
         keywords = [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in settings.items()]
-        dev = ["dev=dev"] if "dev" in tables else []
-        return f"fit({', '.join(['data', *dev, *keywords])})"
+        return f"fit({variables}, {', '.join(keywords)})"
     words = ["python", "-m", "bai_min.train"]
     for key, value in settings.items():
         option = "--" + key.replace("_", "-")

@@ -113,9 +113,9 @@ def find_words(pairs: Pairs, labels: np.ndarray, top: int) -> list[Word]:
     names = list(index)
     sizes = np.array([len(rows) for rows in index.values()])
     of_label = np.bincount(labels)
-    word_of_entry = np.repeat(np.arange(len(names)), sizes)
-    label_of_entry = labels[np.concatenate(list(index.values()))]
-    cells, hits = np.unique(word_of_entry * len(of_label) + label_of_entry, return_counts=True)
+    cells = np.repeat(np.arange(len(names)) * len(of_label), sizes)
+    cells += labels[np.concatenate(list(index.values()))]  # word · K + label, for each row of each
+    cells, hits = np.unique(cells, return_counts=True)
     word_id, label = np.divmod(cells, len(of_label))
     tables = (hits, sizes[word_id], of_label[label], len(labels))
     z, strengths = z_score(*tables), strength(*tables)
@@ -154,10 +154,10 @@ def _corrected(z: float, rows: np.ndarray, repeats: list["_RepeatedTexts"]) -> f
     return float(z / math.sqrt(1 + sum(column.extra_variance(rows) for column in repeats)))
 
 
-def _rows_by_word(texts: Sequence[str]) -> dict[str, np.ndarray]:
-    """Which rows have each word, as in the index of a book. Rare words are left out."""
+def _tokenize(texts: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The vocabulary; all texts end to end, as ids into it; and the row that each token is from."""
     id_of = {"": _NO_WORD}
-    ids = array("i")  # all texts end to end. A list would take twice the memory.
+    ids = array("i")  # a list would take twice the memory
     for text in texts:
         ids.extend([id_of.setdefault(word, len(id_of)) for word in words(text)])
         ids.append(_NO_WORD)  # so that no two adjacent words span two rows
@@ -168,6 +168,12 @@ def _rows_by_word(texts: Sequence[str]) -> dict[str, np.ndarray]:
     is_common[_NO_WORD] = False
     tokens = np.where(is_common, is_common.cumsum(), _NO_WORD)[ids]
     vocabulary = [""] + [word for word, old_id in id_of.items() if is_common[old_id]]
+    return vocabulary, tokens, row_of_token
+
+
+def _rows_by_word(texts: Sequence[str]) -> dict[str, np.ndarray]:
+    """Which rows have each word, as in the index of a book. Rare words are left out."""
+    vocabulary, tokens, row_of_token = _tokenize(texts)
 
     # NumPy sorts numbers far faster than pairs of them, so we write a pair as two digits of one
     # number: in base 100, (7, 42) becomes 742. We join two adjacent words, then a word and a row.
@@ -176,14 +182,17 @@ def _rows_by_word(texts: Sequence[str]) -> dict[str, np.ndarray]:
     two_words = (tokens[:-1] * len(vocabulary) + tokens[1:])[starts_two]
     entries = np.concatenate([tokens[is_word], two_words]) * len(texts)
     entries += np.concatenate([row_of_token[is_word], row_of_token[:-1][starts_two]])
+    del tokens, row_of_token, two_words  # with millions of rows, these take gigabytes
     entries.sort()
     entries = entries[np.diff(entries, prepend=-1) > 0]  # a word that a row has twice counts once
     rows = (entries % len(texts)).astype(np.int32)
-    codes, starts, sizes = np.unique(entries // len(texts), return_index=True, return_counts=True)
+    entries //= len(texts)  # which leaves the word
+    starts = np.flatnonzero(np.diff(entries, prepend=-1))
+    sizes = np.diff(starts, append=len(entries))
 
     index = {}
     for i in np.flatnonzero(sizes >= _FEWEST_ROWS):
-        first, second = divmod(codes[i], len(vocabulary))
+        first, second = divmod(entries[starts[i]], len(vocabulary))
         word = f"{vocabulary[first]} {vocabulary[second]}".strip()
         index[word] = rows[starts[i] : starts[i] + sizes[i]]
     return index
