@@ -3,12 +3,17 @@
     python notebooks/refresh.py        all of them
     python notebooks/refresh.py 03     those whose names begin so
 
-tests/test_notebooks.py holds every 0*.ipynb here to these conventions:
+tests/test_notebooks.py holds every lesson here to these conventions:
 
 - The first cell says "You will learn" and the "Time".
 - The section "## The lesson's claims", which comes before "## Exercises", asserts those claims.
 - Each "### Exercise N" is repeated and answered in answers/, under the lesson's name. The answers
-  run in the lesson's kernel, and pass the `check` of every exercise that has a starter cell.
+  pass the `check` of every exercise that has a starter cell, whose comment says what form to give.
+- The answers begin with a copy of the lesson's code, which is written here. So they run whatever
+  a student has done to the lesson.
+- A cell can be run again at any time, with the same result. So it seeds the random numbers that it
+  draws, and it neither changes nor overwrites what another cell has made for later ones.
+- A printed line fits a phone, which shows about 40 letters. Anything wider is a table or Markdown.
 - A cell draws at most one plot. Its metadata describes the plot under mystnb.image.alt, and has a
   tag "figure-NAME", by which the slides find it.
 - A long lesson sets its sizes in a cell with the tag "sizes", so that the tests can replace them.
@@ -30,31 +35,59 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell, new_markdown_cell
 from PIL import Image
 
 FOLDER = Path(__file__).resolve().parent
-NOTEBOOKS = sorted(FOLDER.glob("0*.ipynb"))
-_PROGRESS = re.compile(r"^.*: (step )?[\d,]+ of [\d,]+.* left\n|^Downloading .*\n", re.MULTILINE)
+NOTEBOOKS = sorted(FOLDER.glob("[0-9]*.ipynb"))
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_ONLY_FOR_DISPLAY = re.compile(r"\n\w+\Z|(?<=\));(?=  # .*\Z|\Z)")  # a cell's last name, or its ;
 _PATH = re.compile(r"(?<![\w/.:<])/[\w.-]+/[\w.-]+|\b[A-Z]:\\\w")
 
 
 def answers_of(lesson: Path) -> Path:
-    """Its first cell is a title, and its second runs the lesson."""
+    """Its first two cells are the `opening`."""
     return lesson.parent / "answers" / lesson.name
 
 
-def execute(path: Path, sizes: Mapping[str, object] | None = None) -> nbformat.NotebookNode:
-    """The notebook with new outputs, followed by its answers, all but their first two cells.
+def opening(lesson: Path) -> list[nbformat.NotebookNode]:
+    """The answers' title, and a folded cell: the lesson's code up to its claims, and its checks."""
+    parts = []
+    is_past_the_claims = False
+    for cell in nbformat.read(lesson, as_version=4).cells:
+        is_past_the_claims |= "## The lesson's claims" in cell.source
+        if cell.cell_type != "code" or cell.id == "colab":
+            continue
+        if not is_past_the_claims:
+            parts.append(_ONLY_FOR_DISPLAY.sub("", cell.source))
+        elif cell.source.startswith("def right_"):
+            parts.append(cell.source.split("\n\n\n")[0])
+    title = (
+        f"# Answers to lesson {int(lesson.name[:2])}\n\n"
+        f"Try [the exercises](../{lesson.name}) first. The folded cell holds the lesson's code as "
+        "we wrote it, whatever you have changed in yours. Run it first. It shows nothing, and "
+        "takes as long as the lesson."
+    )
+    code = "%%capture\n" + "\n\n\n".join(parts)
+    folded = {"jupyter": {"source_hidden": True}, "tags": ["hide-input"]}
+    return [new_markdown_cell(title, id="title"), new_code_cell(code, id="lesson", metadata=folded)]
 
-    `sizes` gives new values to variables of the cell with the tag "sizes". The notebook runs in an
-    empty folder, so no earlier run is reused.
+
+def with_answers(path: Path, sizes: Mapping[str, object] | None = None) -> nbformat.NotebookNode:
+    """The notebook, followed by its answers without their opening.
+
+    `sizes` gives new values to variables of the cell with the tag "sizes".
     """
     notebook = nbformat.read(path, as_version=4)
     if answers_of(path).exists():
         notebook.cells += nbformat.read(answers_of(path), as_version=4).cells[2:]
     if sizes:
         _resize(notebook, sizes)
+    return notebook
 
+
+def execute(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """Give it new outputs. It runs in an empty folder, so no earlier run is reused."""
     env = dict(os.environ)
     private = {}  # a path of this machine -> what stands for it
     if env.get("BAI_DATA"):
@@ -91,14 +124,13 @@ def _resize(notebook: nbformat.NotebookNode, sizes: Mapping[str, object]) -> Non
 
 
 def _clean(cell: nbformat.NotebookNode, private: Mapping[str, str]) -> None:
-    """Remove an editor's metadata, lines of progress and this machine's paths. Shrink the plots."""
+    """Remove an editor's metadata, progress bars and this machine's paths. Shrink the plots."""
     cell.metadata = {key: cell.metadata[key] for key in ("mystnb", "tags") if key in cell.metadata}
     if cell.cell_type != "code":
         return
-    cell.outputs = _without_progress_displays(cell.outputs)
+    cell.outputs = _without_progress_bars(cell.outputs)
     for output in cell.outputs:
         if output.output_type == "stream":
-            output.text = _PROGRESS.sub("", output.text)
             for place, name in private.items():
                 output.text = output.text.replace(place + os.sep, f"{name}/")
         elif "image/png" in output.get("data", {}):
@@ -106,11 +138,11 @@ def _clean(cell: nbformat.NotebookNode, private: Mapping[str, str]) -> None:
     cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
 
 
-def _without_progress_displays(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
-    """A slow cell's progress leaves an empty display, which may cut its printed text in two."""
+def _without_progress_bars(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
+    """A slow cell's progress bar is a widget, which may cut its printed text in two."""
     kept: list[nbformat.NotebookNode] = []
     for output in outputs:
-        if output.get("data") == {"text/plain": ""}:
+        if _WIDGET in output.get("data", {}):
             continue
         if output.output_type == "stream" and kept and kept[-1].get("name") == output.name:
             kept[-1].text += output.text
@@ -141,7 +173,8 @@ def faults(notebook: nbformat.NotebookNode) -> list[str]:
             checks = {
                 "an error": output.output_type == "error",
                 "a warning": output.get("name") == "stderr" or "arning:" in output.get("text", ""),
-                "a progress bar": re.search(r"\r|\x1b|it/s", text) or _PROGRESS.search(text),
+                "a progress bar": re.search(r"\r|\x1b|it/s", text) or _WIDGET in data,
+                "a wrong answer": "Not yet right" in text,
                 "a path of this machine": _PATH.search(text),
             }
             found += [f"cell {number} shows {fault}" for fault, seen in checks.items() if seen]
@@ -163,13 +196,14 @@ def main() -> None:
     for path in paths:
         print(f"Running {path.name}", flush=True)
         try:
-            notebook = execute(path)
+            notebook = execute(with_answers(path))
         except CellExecutionError as error:
             problems.append(f"{path.name} failed, and is left as it was. {error}")
             continue
         problems += [f"{path.name}: {fault}" for fault in faults(notebook)]
         own, answers = len(nbformat.read(path, 4).cells), nbformat.read(answers_of(path), 4)
-        notebook.cells, answers.cells[2:] = notebook.cells[:own], notebook.cells[own:]
+        answers.cells = opening(path) + notebook.cells[own:]
+        notebook.cells = notebook.cells[:own]
         nbformat.write(notebook, path)
         nbformat.write(answers, answers_of(path))
     sys.exit("\n".join(problems) or None)

@@ -3,9 +3,11 @@
 A lesson's claims are asserts, and its answers run after it. The long lessons run at SIZES.
 """
 
+import copy
 import os
 import re
 import runpy
+import symtable
 from pathlib import Path
 
 import nbformat
@@ -20,6 +22,7 @@ from bai_min.reader.tasks import TASKS
 
 refresh = runpy.run_path(str(Path(__file__).parents[1] / "notebooks" / "refresh.py"))
 NOTEBOOKS, execute, faults = refresh["NOTEBOOKS"], refresh["execute"], refresh["faults"]
+answers_of, with_answers = refresh["answers_of"], refresh["with_answers"]
 
 # {lesson: {a variable of its cell with the tag "sizes": the value that the tests give it}}
 SIZES = {
@@ -45,6 +48,7 @@ SIZES = {
     "06_is_the_gain_real": {"SEEDS": [0], "TEST_ROWS": 300},
     "08_real_shortcuts": {"DEV_ROWS": 100, "STEPS": 3},
     "09_prompted_models": {"NLI_ROWS": 30, "TEST_REVIEWS": 12, "SEEDS": [0]},
+    "10_artifacts": {"ROWS": 200, "DEV_ROWS": 100, "EPOCHS": 2, "SEEDS": [0, 1]},
 }
 # {lesson: {a variable of that cell which names a model: what makes a model of its kind tiny}}
 TINY_MODELS = {
@@ -62,6 +66,23 @@ TINY_MODELS = {
         },
     },
 }
+
+# As a notebook's first cell, this makes a warning of any cell that draws without seeding.
+WATCH_THE_SEED = """
+import torch
+
+def _before(_):
+    global _state
+    _state = torch.manual_seed(12345).get_state()
+
+def _after(_):
+    if torch.initial_seed() == 12345 and not torch.equal(torch.get_rng_state(), _state):
+        print("warning: this cell draws random numbers, and has not seeded them")
+
+_before(None)
+get_ipython().events.register("pre_run_cell", _before)
+get_ipython().events.register("post_run_cell", _after)
+"""
 
 
 def code_of(path):
@@ -108,11 +129,6 @@ def case(path):
     return pytest.param(path, id=path.stem, marks=marks)
 
 
-def notebook_of(folder, code):
-    nbformat.write(new_notebook(cells=[new_code_cell(code)]), folder / "own.ipynb")
-    return folder / "own.ipynb"
-
-
 def test_the_first_four_need_no_data():
     assert len(NOTEBOOKS) >= 6
     assert not any(map(tasks_of, NOTEBOOKS[:4]))
@@ -122,7 +138,9 @@ def test_the_first_four_need_no_data():
 def test_it_runs_and_its_claims_hold(path, tmp_path):
     if reason := why_skipped(path):
         pytest.skip(reason)
-    notebook = execute(path, SIZES.get(path.stem, {}) | tiny_models(path, tmp_path))
+    notebook = with_answers(path, SIZES.get(path.stem, {}) | tiny_models(path, tmp_path))
+    notebook.cells.insert(0, new_code_cell(WATCH_THE_SEED))
+    execute(notebook)
     notebook = nbformat.reads(nbformat.writes(notebook).replace(str(tmp_path), "tiny"), 4)
     assert faults(notebook) == []
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -140,9 +158,10 @@ def test_what_is_committed_is_a_clean_lesson(path):
     text = "\n".join(cell.source for cell in notebook.cells)
     lesson, exercises = text.split("## Exercises")
     assert "assert " in lesson.split("## The lesson's claims")[1]
-    answers = nbformat.read(refresh["answers_of"](path), 4).cells
-    assert answers[1].source.endswith(f"%run ../{path.name}")
-    answered = "\n".join(cell.source for cell in answers)
+    answers = nbformat.read(answers_of(path), 4).cells
+    assert answers[:2] == refresh["opening"](path), "Run notebooks/refresh.py."
+    assert not re.search(r"= \.\.\.$", exercises, re.MULTILINE), "Say what form the answer takes."
+    answered = "\n".join(cell.source for cell in answers[2:])
     for mark in (r"# Exercise \d+", r"check\(\w+, right_\d+\)"):
         assert re.findall(mark, exercises) == re.findall(mark, answered) != []
     prose = "".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
@@ -153,20 +172,73 @@ def test_what_is_committed_is_a_clean_lesson(path):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_an_answer_repeats_its_question(path):
     lesson = "\n".join(cell.source for cell in nbformat.read(path, 4).cells)
-    answers = "\n".join(cell.source for cell in nbformat.read(refresh["answers_of"](path), 4).cells)
+    answers = "\n".join(cell.source for cell in nbformat.read(answers_of(path), 4).cells)
     questions = re.findall(r"# Exercise \d+\n\n.+", lesson)
     assert questions and all(question in answers for question in questions)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_every_plot_is_described_and_named(path):
-    cells = nbformat.read(path, 4).cells + nbformat.read(refresh["answers_of"](path), 4).cells
+    cells = nbformat.read(path, 4).cells + nbformat.read(answers_of(path), 4).cells
     for cell in cells:
         plots = [o for o in cell.get("outputs", []) if "image/png" in o.get("data", {})]
         if plots:
             assert len(plots) == 1, cell.source
             assert len(cell.metadata.mystnb.image.alt.split()) > 5, cell.source
             assert any(tag.startswith("figure-") for tag in cell.metadata.tags), cell.source
+
+
+def overwritten_names(cells):
+    """The names that one cell changes, or sets anew, although another cell needs them."""
+    tables = [symtable.symtable(code, "cell", "exec") for code in cells]
+    made = [{s.get_name() for s in table.get_symbols() if s.is_local()} for table in tables]
+
+    def needed(table, own):
+        names = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()} - own
+        for inner in table.get_children():  # a function may be called long after its cell has run
+            runs_at_once = inner.get_name().endswith(("comp", "genexpr"))
+            names |= needed(inner, own if runs_at_once else set())
+        return names
+
+    found = set()
+    for code, table, own in zip(cells, tables, made, strict=True):
+        for name in needed(table, own):
+            set_twice = sum(name in names for names in made) > 1
+            changed = re.search(rf"^ *{name}(\[.*\] \S?= |\.(append|extend|update)\()", code, re.M)
+            if set_twice or (changed and name not in own):
+                found.add(name)
+    return found
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_no_cell_spoils_what_another_needs(path):
+    cells = [cell for cell in with_answers(path).cells if cell.id != "colab"]
+    assert overwritten_names([cell.source for cell in cells if cell.cell_type == "code"]) == set()
+
+
+@pytest.mark.parametrize(
+    "cells, found",
+    [
+        (["a = 1", "a = 2", "print(a)"], {"a"}),
+        (["a = 1\ndef f(): return a", "a = 2"], {"a"}),
+        (["a = {}", "a['key'] = 1"], {"a"}),
+        (["a = []\na.append(1)", "a = [1]\nb = [a for _ in a]"], set()),
+    ],
+)
+def test_an_overwritten_name_is_noticed(cells, found):
+    assert overwritten_names(cells) == found
+
+
+def test_lesson_1s_answers_run_without_it_and_its_cells_run_backwards():
+    answers = nbformat.read(answers_of(NOTEBOOKS[0]), 4).cells
+    cells = [cell for cell in nbformat.read(NOTEBOOKS[0], 4).cells if cell.cell_type == "code"]
+    again = copy.deepcopy(cells)
+    for cell in again:
+        cell.id += "-again"
+    assert faults(execute(new_notebook(cells=answers + cells + again[::-1]))) == []
+    for first, second in zip(cells, again, strict=True):
+        outputs = [[o.get("text", o.get("data")) for o in cell.outputs] for cell in (first, second)]
+        assert outputs[0] == outputs[1], first.source
 
 
 @pytest.mark.parametrize("number", [4, 7])
@@ -183,27 +255,30 @@ def test_a_slider_labels_its_ends_and_starts_on_its_last_picture(monkeypatch):
     slider(frames, 'Three "steps".')
     page = shown[0]["text/html"]
     assert re.search(r">a &lt;b&gt; <input [^<]*> z</label>", page)
-    assert 'max="2" value="2" autocomplete="off"' in page  # or Back would move only the knob
+    assert 'max="2" value="2"' in page and "run its cell" in page
     assert re.findall(r'style="display:(inline|none)', page) == ["none", "none", "inline"]
     assert 'alt="middle. Three &quot;steps&quot;."' in page
 
 
-def test_a_progress_display_leaves_no_trace():
-    empty = new_output("display_data", {"text/plain": ""})
-    outputs = [new_output("stream", text="a\n"), empty, new_output("stream", text="b\n")]
-    refresh["_clean"](cell := new_code_cell(outputs=outputs), {})
-    assert [output.text for output in cell.outputs] == ["a\nb\n"]
+def test_a_wrong_answer_prints_a_line_and_raises_nothing(capsys):
+    def is_right(answer):
+        return answer["easy"] == 4
 
-
-def test_a_wrong_answer_is_refused(capsys):
-    with pytest.raises(AssertionError, match="Not yet right"):
-        check(3, lambda answer: answer == 4)
-    check(..., None)
-    assert capsys.readouterr().out == "Not answered yet.\n"
+    for answer, said in [
+        (..., "Not answered yet."),
+        ({"easy": 4}, "Right."),
+        ({"easy": 3}, "Not yet right. Try again"),
+        ((4, 4), "Not yet right. The cell's comment says what form"),
+    ]:
+        check(answer, is_right)
+        assert capsys.readouterr().out.startswith(said)
+    check(4, lambda answer: answer == from_a_cell_that_has_not_run)  # noqa: F821
+    assert capsys.readouterr().out.startswith("Run the cells above")
 
 
 def test_missing_data_is_a_reason_to_skip(tmp_path, monkeypatch):
-    path = notebook_of(tmp_path, 'fit(task="qqp")')
+    path = tmp_path / "own.ipynb"
+    nbformat.write(new_notebook(cells=[new_code_cell('fit(task="qqp")')]), path)
     monkeypatch.delenv("BAI_DATA", raising=False)
     assert "not set" in why_skipped(path)
     monkeypatch.setenv("BAI_DATA", str(tmp_path))
@@ -215,9 +290,9 @@ def test_missing_data_is_a_reason_to_skip(tmp_path, monkeypatch):
     assert why_skipped(path) is None
 
 
-def test_a_false_claim_fails(tmp_path):
+def test_a_false_claim_fails():
     with pytest.raises(CellExecutionError, match="AssertionError"):
-        execute(notebook_of(tmp_path, "assert 1 > 2"))
+        execute(new_notebook(cells=[new_code_cell("assert 1 > 2")]))
 
 
 def test_sizes_are_replaced_and_claims_that_need_the_real_ones_are_dropped():
@@ -234,10 +309,12 @@ def test_sizes_are_replaced_and_claims_that_need_the_real_ones_are_dropped():
 def test_paths_and_progress_are_stripped(tmp_path, monkeypatch):
     monkeypatch.setenv("BAI_DATA", str(tmp_path))
     code = (
-        "import os; print('fine: 1,200 of 3,000, 2 min left');"
+        "import os; from tqdm.auto import tqdm; print('before'); list(tqdm(range(3)));"
         "print(os.environ['BAI_DATA'] + os.sep + 'a')"
     )
-    assert execute(notebook_of(tmp_path, code)).cells[0].outputs[0].text == "$BAI_DATA/a\n"
+    notebook = execute(new_notebook(cells=[new_code_cell(code)]))
+    assert [output.text for output in notebook.cells[0].outputs] == ["before\n$BAI_DATA/a\n"]
+    assert "widget" not in nbformat.writes(notebook)
 
 
 @pytest.mark.parametrize(
@@ -248,6 +325,11 @@ def test_paths_and_progress_are_stripped(tmp_path, monkeypatch):
         (new_output("stream", name="stderr", text="careful\n"), "a warning"),
         (new_output("stream", text="warning: few rows\n"), "a warning"),
         (new_output("stream", text=" 10%|#   | 1/10 [3.2it/s]"), "a progress bar"),
+        (
+            new_output("display_data", {"application/vnd.jupyter.widget-view+json": {}}),
+            "a progress",
+        ),
+        (new_output("stream", text="Not yet right. Try again"), "a wrong answer"),
         (new_output("display_data", {"image/png": "A" * 600_000}), "larger than"),
         (new_output("error", ename="KeyError", evalue="", traceback=[]), "an error"),
     ],

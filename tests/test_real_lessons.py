@@ -18,7 +18,7 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 
 
 def code_of(lesson):
-    (path,) = FOLDER.glob(f"0{lesson}_*.ipynb")
+    (path,) = FOLDER.glob(f"{lesson:02}_*.ipynb")
     return [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
 
 

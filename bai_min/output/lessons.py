@@ -38,15 +38,23 @@ _ARROWS = [
 ]
 _TRAINED = ("reference", "matrix", "fine", "coarse")
 
-# A browser's Back would restore the knob's position and not its picture, but for `autocomplete`.
+# Jupyter strips the scripts from a saved output until its cell has run. So the page begins with a
+# hint, which a script hides. After Back, a browser may restore or reset the knob, and do so just
+# after `pageshow`, so we then draw the picture again.
 # After a drag the slider gives up the focus, so that the arrow keys go on turning the slides.
 _SLIDER = """\
-<div><label style="display:flex;align-items:center;gap:0.6em;max-width:36em;white-space:nowrap">\
+<div><p><em>To move this slider, run its cell in Jupyter.</em></p>\
+<label style="display:flex;align-items:center;gap:0.6em;max-width:36em;white-space:nowrap">\
 {first} <input type="range" max="{end}" value="{end}" autocomplete="off" \
 aria-label="From {first} to {last}" style="flex:1;min-width:0" \
 onpointerup="this.blur()" onclick="this.blur()" \
 oninput="this.closest('div').querySelectorAll('img').forEach((picture, i) => \
 picture.style.display = i == this.value ? 'inline' : 'none')"> {last}</label>{pictures}</div>"""
+_WHEN_LOADED = (
+    "const box = this.closest('div'); box.querySelector('p').style.display = 'none';"
+    "window.addEventListener('pageshow', "
+    "() => setTimeout(() => box.querySelector('input').oninput()))"
+)
 
 
 def method(*lit: str) -> Figure:
@@ -112,14 +120,23 @@ def _image_tag(figure: Figure, alt: str, is_shown: bool) -> str:
     source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
     width = round(figure.get_figwidth() * figure.dpi)
     style = f"display:{'inline' if is_shown else 'none'};max-width:100%"
-    return f'<img alt="{html.escape(alt)}" width="{width}" style="{style}" src="{source}">'
+    attributes = f'alt="{html.escape(alt)}" width="{width}" style="{style}"'
+    script = f' onload="{_WHEN_LOADED}"' if is_shown else ""
+    return f'<img {attributes}{script} src="{source}">'
 
 
 def check(answer: Any, is_right: Callable[[Any], Any]) -> None:
-    """Judge the answer to an exercise. One that is still `...` has not been tried."""
+    """Say whether the answer to an exercise is right. One that is still `...` has not been tried.
+
+    A wrong answer raises nothing, so that the rest of the notebook still runs.
+    """
     if answer is ...:
         print("Not answered yet.")
-    elif is_right(answer):
-        print("Right.")
-    else:
-        raise AssertionError("Not yet right. The worked answers are in answers/.")
+        return
+    try:
+        print("Right." if is_right(answer) else "Not yet right. Try again, or see answers/.")
+    except NameError as error:
+        print(f"Run the cells above this one first: {error}.")
+    except Exception as error:  # an answer of another form can fail in any way
+        print("Not yet right. The cell's comment says what form the answer takes.")
+        print(f"Checking yours gave {type(error).__name__}: {error}")
