@@ -14,7 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import pytest
-from course import KIT, _is_main, _path_in_copy
+from course import KIT, is_main, path_in_copy
 
 # Starting pytest takes longer than most tasks' tests do, so we leave out what grading never uses.
 _UNUSED_PLUGINS = """
@@ -32,7 +32,7 @@ _PYTEST_OPTIONS = [
 
 
 @dataclass
-class _Job:
+class Job:
     number: int  # of the assignment
     task: str
     file: Path  # the student's
@@ -43,7 +43,7 @@ class _Job:
     outcome_file: Path  # in an empty folder, where the process may write
 
 
-def _run_job(job: _Job) -> None:
+def run_job(job: Job) -> None:
     """Write the task's problems, and the share of its tests that passed, to the outcome file."""
     os.chdir(job.outcome_file.parent)
     _silence_output()
@@ -78,7 +78,7 @@ def _become(user: str) -> None:
 class _Marker:
     """A pytest plugin. It puts the student's function in place, and notes how each test ends."""
 
-    def __init__(self, job: _Job) -> None:
+    def __init__(self, job: Job) -> None:
         self.job = job
         self.banned_names = {name for _, name in job.banned}
         self.banned_calls: set[str] = set()
@@ -88,7 +88,7 @@ class _Marker:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.num_tests = len(session.items)
-        module_name = _path_in_copy(self.job.task).removesuffix(".py").replace("/", ".")
+        module_name = path_in_copy(self.job.task).removesuffix(".py").replace("/", ".")
         module = importlib.import_module(module_name)
         if self.job.user:
             _become(self.job.user)
@@ -130,11 +130,11 @@ class _Marker:
         return self.problems, self.num_passed / max(self.num_tests, 1)
 
 
-def _graft(module: ModuleType, job: _Job) -> None:
+def _graft(module: ModuleType, job: Job) -> None:
     """Put the student's function into our module, so that one mistake is paid for only once."""
     name = job.task.split(".")[-1]
     # The student's file may import modules that they added beside it.
-    search_path = sys.path if _is_main(job.task) else sys.modules[module.__package__].__path__
+    search_path = sys.path if is_main(job.task) else sys.modules[module.__package__].__path__
     search_path.append(str(job.file.parent))
 
     our_owner = _owner(module, job.task)

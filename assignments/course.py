@@ -5,10 +5,7 @@ task, which no lesson solves. The main task's solution is a file in labs/, outsi
 """
 
 import ast
-import re
 import textwrap
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -61,20 +58,18 @@ TASKS: dict[int, dict[str, int]] = {
         "chance.bootstrap_gains": 18,
     },
 }
+PROJECT = 5  # it is set after the others, and has the whole package
 # The module of each main task. In the students' copy it lies beside bai_min/.
-_MAIN_MODULES = {1: "identify", 2: "rivals", 3: "exact", 4: "votes", 5: "chance"}
+MAIN_MODULES = {1: "identify", 2: "rivals", 3: "exact", 4: "votes", 5: "chance"}
 # The tasks name these modules of the package without their folder.
 _SHORT_NAMES = {"causal": "shortcuts/causal", "overlap": "shortcuts/overlap"}
 
-# Another function is blanked too, for no points, if its code matches: it then calls the parts that
-# a task is built from, or holds a task's key line. So a new module needs no entry here.
-GIVEAWAYS = {
-    2: r"irmv1_penalty|environment_risk|(head|relative)_variance|weights\.mean|einsum\('bh,nkh",
-    3: r"gumbel_softmax|maximize=True|\.T @ (\w+ / |points|gradient)",
-    4: r"\b(invariance_loss|fine_round|coarse_round)\b|\.grow\(",
-}
-# These match a pattern, but the handouts give them to the students to build on.
-_GIVEN = {"train._add_heads"}
+# All that assignments 1 to 4 have of the package: the five files, and the toy.
+MODULES = """
+    data evaluate irm stratify train shortcuts/causal shortcuts/overlap shortcuts/toy
+""".split()
+# The authors' variants of two tasks would give those away. So they are blanked too, for no points.
+WITHHELD = {2: ["irm.relative_variance", "train._released_irmv2_loss"]}
 # PyTorch's own answers to a task, as (file, function). The second is RelaxedOneHotCategorical's.
 READY_MADE = {
     ("functional.py", "gumbel_softmax"),
@@ -85,8 +80,8 @@ READY_MADE = {
 # Where a task lies
 
 
-def _is_main(task: str) -> bool:
-    return task.partition(".")[0] in _MAIN_MODULES.values()
+def is_main(task: str) -> bool:
+    return task.partition(".")[0] in MAIN_MODULES.values()
 
 
 def file_of(task: str) -> str:
@@ -95,62 +90,24 @@ def file_of(task: str) -> str:
     return _SHORT_NAMES.get(module, module) + ".py"
 
 
-def _path_in_copy(task: str) -> str:
+def path_in_copy(task: str) -> str:
     """The task's file, from the top of the students' copy."""
-    if _is_main(task):
+    if is_main(task):
         return file_of(task)
     return f"bai_min/{file_of(task)}"
 
 
-def _solution_file(task: str) -> Path:
-    if _is_main(task):
+def solution_file(task: str) -> Path:
+    if is_main(task):
         return KIT / "labs" / file_of(task)
     return KIT.parent / "bai_min" / file_of(task)
 
 
-# What would give a task away
+# What a task may not call
 
 
-def functions(package: Path) -> Iterator[tuple[str, ast.FunctionDef]]:
-    """Every function and method of the package, named as the tasks are."""
-    for path in sorted(package.rglob("*.py")):
-        module = path.relative_to(package).with_suffix("").as_posix()
-        if module in _SHORT_NAMES.values():
-            module = path.stem
-        for node in ast.parse(path.read_bytes()).body:
-            if isinstance(node, ast.FunctionDef):
-                yield f"{module}.{node.name}", node
-            elif isinstance(node, ast.ClassDef):
-                for child in node.body:
-                    if isinstance(child, ast.FunctionDef):
-                        yield f"{module}.{node.name}.{child.name}", child
-
-
-@cache
-def _code_of_functions(package: Path) -> dict[str, str]:
-    """{a function's name: its body, without the docstring and the comments}"""
-    code = {}
-    for name, function in functions(package):
-        statements = function.body[1:] if ast.get_docstring(function) else function.body
-        code[name] = "\n".join(ast.unparse(statement) for statement in statements)
-    return code
-
-
-def _all_tasks() -> list[str]:
+def all_tasks() -> list[str]:
     return [task for tasks in TASKS.values() for task in tasks]
-
-
-@cache
-def withheld(package: Path, number: int) -> list[str]:
-    """The functions that are nobody's task, and would give this assignment away."""
-    if number not in GIVEAWAYS:
-        return []
-    exempt = _GIVEN.union(_all_tasks())
-    return [
-        name
-        for name, code in _code_of_functions(package).items()
-        if name not in exempt and re.search(GIVEAWAYS[number], code)
-    ]
 
 
 def forbidden(number: int, task: str) -> set[tuple[str, str]]:
@@ -159,10 +116,10 @@ def forbidden(number: int, task: str) -> set[tuple[str, str]]:
     Of ours, those are its own solution, what is withheld, and the later tasks. Without the last,
     two tasks could each call the other, and both pass.
     """
-    tasks = _all_tasks()
+    tasks = all_tasks()
     this_and_later = tasks[tasks.index(task) :]
     banned = set(READY_MADE)
-    for name in this_and_later + withheld(KIT.parent / "bai_min", number):
+    for name in this_and_later + WITHHELD.get(number, []):
         function = name.partition(".")[2]
         banned.add((Path(file_of(name)).name, function))
     return banned
@@ -200,7 +157,7 @@ def replace_body(package: Path, task: str, body: str) -> None:
 
     `package` is a copy's bai_min/. A main task's file is looked for beside it.
     """
-    folder = package.parent if _is_main(task) else package
+    folder = package.parent if is_main(task) else package
     path = folder / file_of(task)
     source = path.read_text(encoding="utf-8")
     place, indent = body_lines(source, task)

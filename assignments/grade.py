@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from _one_task import _Job, _run_job
-from course import KIT, TASKS, _all_tasks, _path_in_copy, _solution_file, file_of, forbidden
+from _one_task import Job, run_job
+from course import KIT, TASKS, all_tasks, file_of, forbidden, path_in_copy, solution_file
 
 _LONGEST_MESSAGE = 500  # characters
 
@@ -43,12 +43,12 @@ def grade_task(
     """The list of what is wrong with one task. Its `share` says how much was right."""
     file = _find_file(submission, task)
     if file is None:
-        return _Problems([f"{_path_in_copy(task)} is not in the submission."])
+        return _Problems([f"{path_in_copy(task)} is not in the submission."])
     if not file.resolve().is_relative_to(submission.resolve()):
         return _Problems([f"{file.name} is a link to a file outside the submission."])
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        job = _Job(
+        job = Job(
             number=number,
             task=task,
             file=file,
@@ -58,7 +58,7 @@ def grade_task(
             user=user,
             outcome_file=Path(folder, "outcome.json"),
         )
-        process = _process_context().Process(target=_run_job, args=(job,))
+        process = _process_context().Process(target=run_job, args=(job,))
         process.start()
         process.join(timeout)
         if process.is_alive():
@@ -75,11 +75,11 @@ def grade_task(
 def _find_file(submission: Path, task: str) -> Path | None:
     # No deeper than this: a virtual environment in the folder may hold the real package.
     patterns = [
-        _path_in_copy(task),
+        path_in_copy(task),
         file_of(task),
         Path(file_of(task)).name,
-        f"*/{_path_in_copy(task)}",
-        _solution_file(task).relative_to(KIT.parent).as_posix(),  # to grade the project itself
+        f"*/{path_in_copy(task)}",
+        solution_file(task).relative_to(KIT.parent).as_posix(),  # to grade the project itself
     ]
     for pattern in patterns:
         for path in sorted(submission.glob(pattern)):
@@ -183,7 +183,7 @@ def _check_user(user: str) -> None:
         identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
         return subprocess.run(["/bin/sh", "-c", 'test -r "$0"', path], **identity).returncode == 0
 
-    if any(can_read(path) for path in {_solution_file(task) for task in _all_tasks()}):
+    if any(can_read(path) for path in {solution_file(task) for task in all_tasks()}):
         raise ValueError(f"{user} can read the solutions. First run: chmod go= {KIT.parent}")
     if not can_read(os.__file__):
         print(

@@ -35,7 +35,7 @@ import _one_task  # noqa: E402
 import build  # noqa: E402
 import course  # noqa: E402
 import grade  # noqa: E402
-from course import TASKS, body_lines, functions, replace_body  # noqa: E402
+from course import PROJECT, TASKS, body_lines, replace_body  # noqa: E402
 
 POINTS = {task: points for tasks in TASKS.values() for task, points in tasks.items()}
 NUMBER = {task: number for number in TASKS for task in TASKS[number]}
@@ -102,7 +102,7 @@ def typed(folder, line):
 
 def submission(folder, bodies):
     """The files that hold tasks, with our own solutions but for these {task: body}."""
-    for source, target in {(course._solution_file(t), course._path_in_copy(t)) for t in POINTS}:
+    for source, target in {(course.solution_file(t), course.path_in_copy(t)) for t in POINTS}:
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, folder / target)
     for task, body in bodies.items():
@@ -138,6 +138,11 @@ def starter(tmp_path_factory):
     return built(tmp_path_factory.mktemp("kit") / "starter")
 
 
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("kit") / "project", "--assignment", PROJECT)
+
+
 def solved(starter, folder, tasks):
     """A students' copy in which these tasks are done, in another style than ours."""
     shutil.copytree(starter, folder)
@@ -149,8 +154,9 @@ def solved(starter, folder, tasks):
 # What a submission earns
 
 
-def test_the_starter_scores_nothing(starter, tmp_path):
+def test_the_starter_scores_nothing(starter, project, tmp_path):
     copy = shutil.copytree(starter, tmp_path / "starter")
+    shutil.copy(project / "chance.py", copy)
     for test in copy.glob("tests/test_*.py"):  # these must not be used
         test.write_text(re.sub(r"(?m)^    (close|require)\(", "    (", read(test)), "utf-8")
     tests = graded(tmp_path / "grades", copy)["starter"]
@@ -171,10 +177,10 @@ def test_right_answers_in_another_style_score_everything(tmp_path):
 
 def put_in_place(task, body, folder, monkeypatch):
     """Give one of our functions this body, here in this process."""
-    path = submission(folder, {task: body}) / course._path_in_copy(task)
+    path = submission(folder, {task: body}) / course.path_in_copy(task)
     name = task.split(".")[-1]
     (definition,) = [n for n in ast.walk(ast.parse(read(path))) if getattr(n, "name", "") == name]
-    module_name = course._path_in_copy(task).removesuffix(".py").replace("/", ".")
+    module_name = course.path_in_copy(task).removesuffix(".py").replace("/", ".")
     module = importlib.import_module(module_name)
     defined = {}
     exec(ast.unparse(definition), vars(module), defined)
@@ -218,6 +224,20 @@ def test_a_mistake_is_caught_by_the_test_that_explains_it(name, tmp_path, monkey
     put_in_place(task, body, tmp_path, monkeypatch)
     cases = [(test, args) for case, test, args in cases_of(task) if case.startswith(caught_by)]
     assert not all(passes(test, args, monkeypatch) for test, args in cases)
+
+
+def test_another_base_is_named_and_charged_once(tmp_path):
+    problems = problems_of(tmp_path, "rivals.conditional_entropy", MISTAKES["in-bits"]["body"])
+    (problem,) = problems
+    assert "base 2" in problem and problems.share == 4 / 5
+
+
+@pytest.mark.parametrize(
+    "got, hint", [(0.30103, "base 10"), (-0.69315, "sign"), (69.315, "percent"), (0.5, "^Why")]
+)
+def test_a_result_that_is_off_by_a_familiar_factor_gets_a_hint(got, hint):
+    with pytest.raises(pytest.fail.Exception, match=hint):
+        importlib.import_module("checks").close(got, 0.69315, "Why.")
 
 
 def test_every_task_has_a_mistake():
@@ -332,7 +352,7 @@ def test_broken_submissions_lose_only_their_own_points(tmp_path):
         (tmp_path / name / "work" / "identify.py").unlink()
     loose = tmp_path / "c"  # one file lacks its functions, and two take theirs from a helper
     loose.mkdir()
-    (loose / "causal.py").write_text("from bai_min.causal import *", "utf-8")
+    (loose / "causal.py").write_text("from bai_min.shortcuts.causal import *", "utf-8")
     shutil.copy(ROOT / "bai_min/shortcuts/overlap.py", loose / "mine.py")
     (loose / "overlap.py").write_text("from .mine import overlap", "utf-8")
     shutil.copy(KIT / "labs/identify.py", loose / "also_mine.py")
@@ -406,7 +426,8 @@ def test_the_autograder_grades_in_gradescopes_layout(open_folder):
     bodies = {
         "stratify.gumbel_softmax": "return F.gumbel_softmax(matrix, temperature, hard=True)",
         "stratify.ascend": MISTAKES["no-zero-grad"]["body"],  # which fails one test of six
-        "exact.best_split": "from bai_min.methods import plus\n" + ALTERNATIVES["exact.best_split"],
+        "exact.best_split": "from bai_min.shortcuts import toy\n"
+        + ALTERNATIVES["exact.best_split"],
         "exact.move_gains": LOOK_AROUND.format(names=[script.name, *secrets], top=str(top)),
     }
     submission(top / "submission" / "my work", bodies)
@@ -441,7 +462,7 @@ def test_a_link_does_not_hand_in_a_file_from_elsewhere(tmp_path):
 
 
 def solution_lines(task):
-    source = read(course._solution_file(task))
+    source = read(course.solution_file(task))
     place, _ = body_lines(source, task)
     return [line.strip() for line in source.split("\n")[place]]
 
@@ -450,79 +471,100 @@ def share_shown(lines, text):
     return sum(len(line) for line in lines if line in text) / sum(map(len, lines))
 
 
-def test_no_solution_is_in_the_copy(starter):
-    files = {path: read(path) for path in starter.rglob("*") if path.is_file()}
-    assert {path.suffix for path in files} == {".py", ".md", ".ini", ""}
-    ours = {path.relative_to(ROOT) for path in ROOT.glob("bai_min/**/*.py")}
-    theirs = {path.relative_to(starter) for path in starter.glob("bai_min/**/*.py")}
-    assert theirs == ours and Path("bai_min/run/full.py") in theirs
-    for task in POINTS:
-        lines = solution_lines(task)
-        for path, text in files.items():
-            assert share_shown(lines, text) < 1 / 2, f"{path} gives {task} away: see GIVEAWAYS."
-
-    code = "\n".join(text for path, text in files.items() if "bai_min" in path.parts[-3:])
-    for telltale in ("weights.mean", "bh,nkh", "maximize=True", "create_graph", ".T @ points"):
-        assert telltale not in code
-    assert all(ast.get_docstring(f) for name, f in functions(starter / "bai_min") if name in POINTS)
+def definitions(path):
+    """{a function's name: its syntax tree}, with methods as Class.name."""
+    found = {}
+    for node in ast.parse(read(path)).body:
+        if isinstance(node, ast.FunctionDef):
+            found[node.name] = node
+        elif isinstance(node, ast.ClassDef):
+            methods = [child for child in node.body if isinstance(child, ast.FunctionDef)]
+            found |= {f"{node.name}.{method.name}": method for method in methods}
+    return found
 
 
-def test_a_main_tasks_file_keeps_only_docstrings_and_blanks(starter):
-    for module in course._MAIN_MODULES.values():
-        for node in ast.parse(read(starter / f"{module}.py")).body[1:]:
+def texts_of(copy):
+    return {path: read(path) for path in copy.rglob("*") if path.is_file()}
+
+
+def test_no_solution_is_in_a_copy(starter, project):
+    main_tasks = [task for task in POINTS if course.is_main(task)]
+    for copy, tasks in ((starter, POINTS), (project, main_tasks)):
+        files = texts_of(copy)
+        assert {path.suffix for path in files} <= {
+            ".py",
+            ".md",
+            ".ini",
+            ".ipynb",
+            ".html",
+            ".txt",
+            "",
+        }
+        assert not any("answers" in path.name for path in files)
+        for task in tasks:
+            lines = solution_lines(task)
+            for path, text in files.items():
+                assert share_shown(lines, text) < 1 / 2, f"{path} gives {task} away: see WITHHELD."
+
+
+def test_nothing_in_the_copy_has_a_warm_ups_key_step(starter):
+    """A variant or a new helper can give a task away without sharing its lines."""
+    key_steps = (
+        r"weights\.mean|bh,nkh|create_graph|(irmv1_penalty|environment_risk)\(|\* \w*variance\("
+        r"|maximize=True|\.T @ gradient|gumbel_softmax\(|soft\.detach"
+        r"|(invariance_loss|fine_round|coarse_round)\(|\.grow\("
+    )
+    found = set()
+    for path in starter.glob("bai_min/**/*.py"):
+        for name, function in definitions(path).items():
+            if re.search(key_steps, ast.unparse(function.body)):
+                found.add(name)
+    assert found == {"_add_heads"}  # handout 4 gives it to build on
+
+
+def test_a_main_tasks_file_keeps_only_docstrings_and_blanks(starter, project):
+    for number, module in course.MAIN_MODULES.items():
+        copy = project if number == PROJECT else starter
+        for node in ast.parse(read(copy / f"{module}.py")).body[1:]:
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 assert f"{module}.{node.name}" in POINTS and ast.get_docstring(node)
                 assert [type(statement) for statement in node.body] == [ast.Expr, ast.Raise]
 
 
 def test_most_points_go_to_a_task_that_no_lesson_solves():
-    notebooks = [json.loads(read(path)) for path in ROOT.glob("notebooks/**/0*.ipynb")]
+    notebooks = [json.loads(read(path)) for path in ROOT.glob("notebooks/**/*.ipynb")]
     lessons = "\n".join("".join(cell["source"]) for book in notebooks for cell in book["cells"])
     assert "IRMv2" in lessons
-    for number, tasks in TASKS.items():
-        main = [task for task in tasks if course._is_main(task)]
+    for tasks in TASKS.values():
+        main = [task for task in tasks if course.is_main(task)]
         assert all(share_shown(solution_lines(task), lessons) < 1 / 2 for task in main)
-        handout = read(KIT / "handouts" / f"a{number}.md")
-        assert int(re.search(r"## Main task.* \((\d+) points\)", handout)[1]) > 50
+        assert sum(tasks[task] for task in main) > sum(tasks.values()) / 2
 
 
-def test_a_new_module_that_varies_a_solution_is_withheld(tmp_path, monkeypatch):
-    project = submission(tmp_path / "project", {})
-    monkeypatch.setattr(build, "KIT", shutil.copytree(KIT, project / "assignments"))
-    (project / "bai_min/newer.py").write_text(
-        "from . import train\n"
-        "def variant(\n    run,\n):\n"
-        "    # First the secret\n"
-        "    return train.fine_round(run, train.find_environments(run, 5))\n"
-        "class Variant:\n"
-        "    def more(self, heads):\n"
-        "        return heads.grow(2)\n"
-        "def harmless():\n"
-        "    return 42\n",
-        "utf-8",
-    )
-    for number, is_shown in ((4, False), (1, True)):
-        text = read(built(tmp_path / str(number), "--assignment", number) / "bai_min/newer.py")
-        assert [word in text for word in ("secret", "fine_round", "grow")] == [is_shown] * 3
-        assert "return 42" in text and "variant" in ast.dump(ast.parse(text))
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
+def test_one_assignment_is_small_and_blanks_only_its_own_bodies(number, tmp_path):
+    copy = built(tmp_path, "--assignment", number)
+    assert len(list(copy.rglob("*.py"))) <= 25
+    own = {f"{course.MAIN_MODULES[number]}.py", f"lab{number}.py", f"lab{number}b.py"}
+    assert {path.name for path in copy.glob("*.py")} == own
+    assert [path.name for path in copy.glob("tests/test_*")] == [f"test_a{number}.py"]
+
+    changed = set()
+    for module in course.MODULES:
+        ours, theirs = (definitions(top / "bai_min" / f"{module}.py") for top in (ROOT, copy))
+        for name, function in theirs.items():
+            if ast.dump(function) != ast.dump(ours[name]):
+                changed.add(f"{Path(module).name}.{name}")
+                assert [type(statement) for statement in function.body] == [ast.Expr, ast.Raise]
+                assert ast.get_docstring(function) == ast.get_docstring(ours[name])
+    warm_ups = {task for task in TASKS[number] if not course.is_main(task)}
+    assert changed == warm_ups | set(course.WITHHELD.get(number, []))
 
 
-def test_one_assignment_blanks_its_own_bodies_and_gives_the_other_warm_ups(tmp_path):
-    ours = dict(functions(ROOT / "bai_min"))
-    theirs = dict(functions(built(tmp_path, "--assignment", 3) / "bai_min"))
-    dumps = {name: ast.dump(function) for name, function in theirs.items()}
-    changed = {name for name in ours if ast.dump(ours[name]) != dumps[name]}
-    hidden = {name for name in theirs if "Withheld" in dumps[name]}
-    warm_ups = {task for task in TASKS[3] if not course._is_main(task)}
-    assert changed - hidden == warm_ups
-    assert "methods/baselines.eiil_matrix" in hidden and not hidden & set(POINTS)
-    for task in warm_ups:
-        assert ast.get_docstring(theirs[task]) and len(theirs[task].body) == 2
-        assert ast.get_docstring(theirs[task]) == ast.get_docstring(ours[task])
-        assert ast.dump(theirs[task].args) == ast.dump(ours[task].args)
-    assert {path.name for path in tmp_path.glob("*.py")} == {"exact.py", "lab3.py", "lab3b.py"}
-    assert [path.name for path in tmp_path.glob("tests/test_*")] == ["test_a3.py"]
-    assert set(re.findall(r"-m (a\d)", read(tmp_path / "README.md"))) == {"a3"}
+@pytest.mark.parametrize("command", ["train", "data", "evaluate"])
+def test_a_command_of_the_whole_package_points_to_a_lab(starter, tmp_path, command):
+    status, printed = typed(solved(starter, tmp_path / "copy", []), f"python -m bai_min.{command}")
+    assert status == 1 and "python lab1.py" in printed and "Traceback" not in printed
 
 
 def test_an_installed_package_does_not_stand_in(starter, tmp_path):
@@ -541,7 +583,8 @@ def test_an_installed_package_does_not_stand_in(starter, tmp_path):
 
 def shrink(script, **sizes):
     for name, value in sizes.items():
-        text, count = re.subn(rf"(?m)^{name} = .*", f"{name} = {value}", read(script))
+        line = f"{name} = {value}".replace("\\", "\\\\")
+        text, count = re.subn(rf"(?m)^{name} = .*", line, read(script))
         assert count == 1
         script.write_text(text, encoding="utf-8")
 
@@ -551,12 +594,17 @@ def lab(copy, line, **sizes):
     shrink(copy / line.split()[0], **sizes)
     status, printed = typed(copy, f"python {line}")
     assert status == 0, printed
+    assert max(map(len, printed.splitlines())) <= 80
     return printed
 
 
 def test_the_first_labs_show_what_the_answers_say(starter, tmp_path):
     copy = solved(starter, tmp_path / "copy", TASKS[1])
     assert re.search(r" 0% of rows: -0\.[01]\d adjusted, \+0\.3\d seen", lab(copy, "lab1.py"))
+    (copy / "mine.csv").write_text("label,text_a,text_b\nyes,a b,a\nno,a b,c\n", "utf-8-sig")
+    assert "overlap alone scores 100.0%" in lab(copy, "lab1.py mine.csv")
+    (copy / "mine.csv").write_text("label,text_a,text_b\nyes,a, b,a\n", "utf-8")
+    assert "mine.csv needs the columns" in typed(copy, "python lab1.py mine.csv")[1]
     printed = lab(copy, "lab1b.py")
     assert re.search(r"assuming 20%: -0\.[01]\d", printed)
     assert re.search(r"leak 0.2: \+0\.[01]\d true, .* -0\.[01]\d by the front door", printed)
@@ -565,7 +613,7 @@ def test_the_first_labs_show_what_the_answers_say(starter, tmp_path):
 def test_the_second_labs_show_what_the_answers_say(starter, tmp_path):
     copy = solved(starter, tmp_path / "copy", TASKS[2])
     printed = lab(copy, "lab2.py", PERCENTS="torch.arange(0, 100, 5)", RATES=(0.95, 0.85))
-    parts = printed.split("\n\n")
+    _, *parts = printed.split("\n\n")
     irmv1, by_source, by_agreement = (re.findall(r"ood (\d+)", part) for part in parts)
     assert (irmv1[0], irmv1[-1], by_source[-1], by_agreement[-1]) == ("50", "85", "50", "85")
     kept = re.findall(r"keeps (.*)\. V-REx", lab(copy, "lab2b.py"))
@@ -575,41 +623,62 @@ def test_the_second_labs_show_what_the_answers_say(starter, tmp_path):
 def test_the_third_labs_show_what_the_answers_say(starter, tmp_path):
     copy = solved(starter, tmp_path / "copy", TASKS[3])
     printed = lab(copy, "lab3.py", LOOKS=(100, 300))
-    early, late = re.findall(r"step +\d+,.*?: +(\d+) \( *(\d+)", printed)[:2]
+    early, late = re.findall(r"step \d+:.*\n +(\d+) \( *(\d+)", printed)[:2]
     assert int(late[0]) < int(early[0]) and int(late[1]) > 80  # fewer rows, and the shortcut wrong
     shrink(copy / "lab3.py", ROWS=600)
     printed = lab(copy, "lab3b.py", STEPS=(5,), FLOORS=(1, 20))
-    assert re.search(r"floor 1 .*: +\d\d? \(100,100\)", printed)
-    assert re.search(r"floor 20 .*: +20 \((100| 9\d),", printed)
+    assert re.search(r"floor 1:.*\n +\d\d? \(100,100\)", printed)
+    assert re.search(r"floor 20:.*\n +20 \((100| 9\d),", printed)
 
 
 def test_a_solved_copy_trains_its_own_bai_without_what_is_withheld(starter, tmp_path):
-    copy = solved(starter, tmp_path / "copy", ALTERNATIVES)
-    sizes = "--tries 1 --max-train 4000 --max-eval 400 --batch-size 128 --epochs 4 --lr 0.03"
-    sizes += " --coarse-steps 10"
-    status, printed = typed(copy, f"python -m bai_min.train --out runs/mine-0 {sizes}")
-    assert status == 0, printed
-    found = json.loads(read(copy / "runs" / "mine-0" / "metrics.json"))["scores"]
-    # The gain depends on the draws of Eq. 5. Random environments give 0.
-    gain = found["bai"]["ood"]["accuracy"] - found["naive"]["ood"]["accuracy"]
-    assert gain > 0.05
-    assert (copy / "runs" / "mine-0" / "environments.md").exists()
-    (shown,) = re.findall(r"mine: (\S+)\n", lab(copy, "lab5.py runs/mine-0"))
-    assert float(shown) == pytest.approx(100 * gain, abs=0.051)  # it is rounded
+    copy = solved(starter, tmp_path / "copy", [t for t in POINTS if NUMBER[t] != PROJECT])
+    quick = "dict(steps=150, batch_size=128, lr=0.03, penalty=(1000.0, 0.1), coarse_steps=5)"
+    shrink(copy / "lab4.py", TOY=quick, SEEDS=(0,))
+    printed = lab(copy, "lab4.py")
+    assert (printed.count(" fine "), printed.count(" coarse ")) == (5, 4)
+    ood = re.findall(r"naive .*? / +(\S+) +fine .*? / +(\S+)", printed)
+    _, with_bai, at_random, *_ = (float(fine) - float(naive) for naive, fine in ood)
+    assert with_bai > 5 > at_random  # the gain's size depends on the draws of Eq. 5
 
-    tiny = "--toy-rates 0.9 0.9 --max-train 64 --max-eval 32 --epochs 1 --tries 1"
-    tiny += " --stratify-steps 2"
-    printed = lab(copy, f"lab4.py {tiny}", SEEDS=(0,))
-    assert (printed.count(" fine "), printed.count(" coarse ")) == (4, 3)
-    assert lab(copy, f"lab4b.py {tiny}", PENALTIES=(1.0,)).count("worst dev loss") == 3
+    shrink(copy / "lab4.py", TOY="dict(steps=2, stratify_steps=2)")
+    printed = lab(copy, "lab4b.py --seed 1 --toy-rates 0.9 0.9", PENALTIES=(0.0, 1.0))
+    assert printed.count("fair to") == 4
 
 
-def test_the_fifth_lab_shows_that_one_seed_misleads(starter, tmp_path):
-    copy = solved(starter, tmp_path / "copy", TASKS[5])
+def test_the_fifth_lab_shows_that_one_seed_misleads(project, tmp_path):
+    copy = solved(project, tmp_path / "copy", TASKS[5])
     printed = lab(copy, "lab5.py", STUDIES=30, DRAWS=40, ROWS=400)
     one_seed = map(float, re.findall(r"one seed's interval +([\d.]+)", printed))
     sign_flips = map(float, re.findall(r"sign_flip_p +([\d.]+)", printed))
     assert sum(one_seed) > sum(sign_flips) + 10
+
+
+STUDY = """
+from lab5 import judge
+
+poe = train(run, EPOCHS, offset=blind_train.log_softmax(1))[-1]
+new, old = correct(logits_of(poe, splits["dev"])), correct(naive_dev)
+judge({"same": (old.repeat(3, 1), old.repeat(3, 1)), "fix": (new.repeat(3, 1), old.repeat(3, 1))})
+print(f"The gain is {100 * (new - old).mean():+.1f}.")
+"""
+
+
+def test_the_starter_notebook_runs_on_a_students_own_files(project, tiny_bert, splits, tmp_path):
+    copy = solved(project, tmp_path / "copy", TASKS[PROJECT])
+    for name in ("train", "dev"):
+        with (copy / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text_a", "text_b", "label"), *splits[name].rows()])
+    cells = json.loads(read(copy / "study.ipynb"))["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    (copy / "study.py").write_text("\n".join([*code, STUDY]), encoding="utf-8")
+    source = 'Options(train="train.csv", dev="dev.csv")'
+    shrink(copy / "study.py", source=source, MODEL=repr(tiny_bert), EPOCHS=1)
+    status, printed = typed(copy, "python study.py")
+    assert status == 0, printed
+    assert "tune: 30 rows" in printed and "dev: 120 rows" in printed
+    assert "same: +0.0 +0.0 +0.0 points" in printed
+    assert re.search(r"fix: (\S+)", printed)[1] == re.search(r"gain is (\S+)\.\n", printed)[1]
 
 
 # The pages, and bad arguments
@@ -617,8 +686,8 @@ def test_the_fifth_lab_shows_that_one_seed_misleads(starter, tmp_path):
 QUESTION = r"(?m)^\d\. \((\d+|optional)\)"
 
 
-def test_the_instructors_page_answers_every_question_for_its_points():
-    pages = re.split(r"(?m)^### Assignment ", read(KIT / "README.md"))[1:]
+def test_every_question_is_answered_for_its_points():
+    pages = re.split(r"(?m)^## Assignment ", read(KIT / "answers.md"))[1:]
     for number, page in zip(TASKS, pages, strict=True):
         asked = re.findall(QUESTION, read(KIT / "handouts" / f"a{number}.md"))
         _, *points_and_answers = re.split(QUESTION, page)
@@ -634,11 +703,23 @@ def test_the_handouts_state_the_graders_points():
         row = r"\| `(\S+)` \| (\d+) \|"
         assert {task: int(points) for task, points in re.findall(row, text)} == tasks
         sections = re.findall(r"(?s)\n## [^\n]+ \((\d+) points\)(.*?)(?=\n## |$)", text)
-        assert sum(int(points) for points, _ in sections) == 100
+        assert sum(int(points) for points, _ in sections) == (150 if number == PROJECT else 100)
         for points, section in sections:
             questions = [int(p) for p in re.findall(QUESTION, section) if p != "optional"]
-            code = [int(p) for _, p in re.findall(row, section)]
-            assert int(points) == sum(questions) + sum(code)
+            in_tables = [int(p) for p in re.findall(r"(?m)^\| [^|]+ \| (\d+) \|", section)]
+            assert int(points) == sum(questions) + sum(in_tables)
+
+
+@pytest.mark.parametrize("page", sorted(KIT.glob("handouts/*.md")), ids=lambda page: page.name)
+def test_a_handout_has_no_placeholder_and_its_code_boxes_fit_a_phone(page):
+    assert not re.search(r"\{\w+\}", read(page))
+    for box in re.findall(r"(?s)```\w*\n(.*?)```", read(page)):
+        assert max(map(len, box.splitlines())) <= 40, box
+
+
+def test_no_page_links_to_the_answers():
+    for page in [KIT / "README.md", *KIT.glob("handouts/*.md")]:
+        assert not re.search(r"\]\([./]*answers\.md", read(page))
 
 
 def test_bad_arguments_are_refused_and_nothing_is_overwritten(starter, tmp_path):
@@ -646,6 +727,7 @@ def test_bad_arguments_are_refused_and_nothing_is_overwritten(starter, tmp_path)
     for args, reason in (
         ((build, "--out", starter, "--assignment", 1), "not empty"),
         ((build, "--out", starter / "LICENSE"), "cannot write"),
+        ((build, "--out", tmp_path / "both", "--assignment", 4, 5), "on its own"),
         ((build, "--gradescope", starter / "bai_min" / "irm.py"), "cannot write"),
         ((build, "--gradescope", tmp_path / "a.zip", "--assignment", 6), "invalid choice"),
         ((grade, tmp_path / "work.zip"), "not a folder"),

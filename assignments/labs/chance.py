@@ -1,4 +1,4 @@
-"""Assignment 5's main task: could the luck of the seeds explain a gain?
+"""Assignment 5's code: could the luck of the seeds explain a gain?
 
 A gain is a method's score less the naive model's, with the same seed. Shapes: N seeds, at most 12,
 and R rows of a test set.

@@ -1,14 +1,14 @@
 """Assignment 1's first experiment: seeing against doing, then the size of a shortcut.
 
-python lab1.py [FILE ...]     with files of labelled pairs, part B measures those and not the toy
+python lab1.py [FILE ...]     with CSV files of pairs, part B measures those and not the toy
 """
 
+import csv
 import sys
 
 import torch
 
-from bai_min.output.messages import run_command
-from bai_min.reader import read_pairs
+from bai_min.data import Pairs
 from bai_min.shortcuts.causal import backdoor_adjust, condition, frequencies
 from bai_min.shortcuts.overlap import overlaps
 from bai_min.shortcuts.toy import make_toy
@@ -101,6 +101,20 @@ def part_b(splits, with_genre):
             print(f"  high overlap on P(entailment): {seen:+.2f} seen, {adjusted:+.2f} given genre")
 
 
+def read_pairs(path):
+    names = ("text_a", "text_b", "label")
+    try:
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file))
+    except (OSError, UnicodeError, csv.Error) as error:
+        sys.exit(f"Cannot read {path} as a CSV file in UTF-8: {error}")
+    columns = [[row.get(name) for row in rows] for name in names]
+    has_extra_cells = any(None in row for row in rows)
+    if not rows or has_extra_cells or not all(all(column) for column in columns):
+        sys.exit(f"{path} needs the columns {', '.join(names)}, with one value each in every row.")
+    return Pairs(*columns)
+
+
 def main():
     torch.manual_seed(0)
     part_a()
@@ -112,4 +126,4 @@ def main():
 
 
 if __name__ == "__main__":
-    run_command(main)
+    main()

@@ -54,7 +54,7 @@ def report(name, weights):
     heads = "  ".join(f"({cue:+.2f}, {shortcut:+.2f})" for cue, shortcut in log_odds)
     train = accuracy(log_odds, source(sum(RATES) / 2))
     ood = accuracy(log_odds, source(0.5))
-    print(f"  {name:10} train {train:.1%}  ood {ood:.1%}  (cue, shortcut): {heads}")
+    print(f"  {name:10} train {train:.1%}  ood {ood:.1%}  {heads}")
 
 
 def train_one_head(loss, features, labels, env, penalties):
@@ -82,7 +82,8 @@ def main():
     features, labels, by_source = joined([source(rate) for rate in RATES])
     shortcut_is_wrong = ((features[:, 1] > 0) != labels).long()
 
-    print("A. IRMv1, with the sources as environments. Each λ starts from the last one's weights.")
+    print("Each (pair) is a head's weights on the cue and on the shortcut.")
+    print("\nA. IRMv1, with the sources as environments. Each λ goes on from the last.")
     train_one_head(irmv1_loss, features, labels, by_source, (0, 10, 100, 1000, 10_000))
     train_irmv2("B. IRMv2, with the sources", features, labels, by_source)
     train_irmv2("C. IRMv2, with shortcut right or wrong", features, labels, shortcut_is_wrong)

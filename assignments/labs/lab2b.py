@@ -21,12 +21,13 @@ def search(features, labels, env):
         gap = entropy - conditional_entropy(torch.column_stack([chosen, env]), labels)
         print(f"  A = {name:13} H(Y | A) {entropy:.3f}  gap {abs(gap):.4f}")
     found = invariant_features(features, labels, env, TOLERANCE)
-    print(f"  The search keeps {'no set' if found is None else NAMES[tuple(found)]}. V-REx:")
+    kept = "no set" if found is None else NAMES[tuple(found)]
+    print(f"  The search keeps {kept}. V-REx, with weights (cue, shortcut):")
 
 
 def main():
     for title, rates in WORLDS.items():
-        print(f"{title}: (shortcut, cue) are right in {rates[0]} and {rates[1]} of the rows")
+        print(f"{title}\n  (shortcut, cue) are right in {rates[0]} and {rates[1]} of the rows")
         features, labels, env = joined([source(shortcut, cue) for shortcut, cue in rates])
         search(features.long(), labels, env)
         train_one_head(rex_loss, features, labels, env, (0, 100, 10_000))

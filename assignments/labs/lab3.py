@@ -8,8 +8,7 @@ from itertools import islice
 
 import torch
 
-from bai_min.methods.baselines import logistic_regression
-from bai_min.stratify import ascend, disagreement, dummy_gradient
+from bai_min.stratify import ascend, disagreement, dummy_gradient, fit_linear
 
 ROWS = 4000
 CUE, SHORTCUT = 0.85, 0.95  # how often each feature agrees with the label
@@ -23,8 +22,8 @@ def make_rows():
     labels = torch.randint(2, (ROWS,))
     wrong = torch.rand(ROWS, 2) >= torch.tensor([CUE, SHORTCUT])
     features = 2.0 * (labels[:, None] ^ wrong) - 1  # ±1: the label, flipped where it is wrong
-    logits = logistic_regression(features, labels, 2)
-    return dummy_gradient(logits, labels), wrong
+    reference = fit_linear(features, labels, 2, balance=None, decay=1e-5)
+    return dummy_gradient(reference(features), labels), wrong
 
 
 def describe(env, wrong):
@@ -51,7 +50,7 @@ def part_b(gradient, wrong, n):
         if step in LOOKS:
             env = matrix.argmax(dim=1)
             objective = disagreement(torch.eye(n)[env], gradient)
-            print(f"  step {step:4}, Eq. 5 {objective:5.2f}: {describe(env, wrong)}")
+            print(f"  step {step}: Eq. 5 is {objective:.2f}\n    {describe(env, wrong)}")
 
 
 def main():

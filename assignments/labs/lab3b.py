@@ -18,7 +18,8 @@ FLOORS = (1, 40, 200, 400)
 def report(name, env, n, gradient, wrong):
     objective = disagreement(torch.eye(n)[env], gradient)
     best_move = move_gains(gradient.double(), env, n).max()
-    print(f"  {name:16} Eq. 5 {objective:5.2f}, best move {best_move:+.3f}: {describe(env, wrong)}")
+    print(f"  {name}: Eq. 5 is {objective:.2f}, best move {best_move:+.3f}")
+    print(f"    {describe(env, wrong)}")
 
 
 def main():

@@ -1,47 +1,85 @@
-"""Assignment 4's first experiment: your BAI on the toy, and three ablations, with three seeds."""
+"""Assignment 4's first experiment: your BAI on the toy, then three ablations, with three seeds."""
 
-import io
-import sys
-from contextlib import redirect_stderr
+import argparse
 
-from bai_min import fit
-from bai_min.output.messages import run_command
-from bai_min.run.options import Parser
+import torch
+
+from bai_min.shortcuts.overlap import overlaps
+from bai_min.shortcuts.toy import ToyEncoder, ToyTokenizer, make_toy
+from bai_min.stratify import partition
+from bai_min.train import BasicRun, Hyperparameters, bai, search, stage_title
 
 SEEDS = (0, 1, 2)
+TOY = dict(epochs=5, lr=1e-2, penalty=(1000.0, 0.1), coarse_lr=1e-2, tries=5)
+
+
+def at_random(run, n):
+    return partition(torch.randint(n, (len(run.labels),)))
+
+
 VARIANTS = {
     "BAI, 5 then 2": {},
-    "random environments": {"stratifier": "random"},
-    "no penalty": {"penalty": 0},
-    "2 environments only": {"envs": 2},
+    "random environments": {"stratifier": at_random},
+    "no penalty": {"penalty": (0.0,)},
+    "2 environments only": {"envs": (2,)},
 }
 
 
-def _describe(stage):
-    accuracy = stage["accuracy"]
-    return f"{stage['name']} {accuracy['dev']:.1%} / {accuracy['ood']:.1%}"
+def toy_run(rates, seed, stratifier=search, **changes):
+    options = Hyperparameters(seed=seed, **TOY | changes)
+    run = BasicRun(make_toy(rates, seed), options, ToyTokenizer(), ToyEncoder)
+    run.stratifier = stratifier
+    return run
 
 
-def compare(shared):
-    print("Accuracy after each stage, dev / ood. The reference is the naive model.")
-    for name, changes in VARIANTS.items():
-        print(name)
-        for seed in SEEDS:
-            with redirect_stderr(io.StringIO()):  # twelve runs' progress would bury the results
-                result = fit(seed=seed, device="cpu", **shared, **changes)
-            stages = [_describe(stage) for stage in result.metrics["stages"]]
-            print(f"  seed {seed}: {'   '.join(stages)}", flush=True)
+def print_stages(run):
+    scores = []
+    for stage in run.stages:
+        dev, ood = stage["accuracy"]["dev"], stage["accuracy"]["ood"]
+        scores.append(f"{stage_title(stage['name'])} {100 * dev:4.1f} / {100 * ood:4.1f}")
+    print(f"  seed {run.options.seed}: {'   '.join(scores)}", flush=True)
+
+
+def print_environments(run):
+    """The fine round's environments, smallest first, each with three of its rows."""
+    train = run.splits["train"]
+    overlap = overlaps(train)
+    is_right = (run.reference.argmax(dim=1) == run.labels).float()
+    membership = run.partitions[run.options.envs[0]]
+    for rows in sorted((column.nonzero()[:, 0] for column in membership.T), key=len):
+        print(f"\n{len(rows):,} rows. The reference is right in {is_right[rows].mean():.0%}.")
+        for i in rows[:3].tolist():
+            print(f"  {train.text_a[i]}")
+            print(f"    {train.text_b[i]:42} {overlap[i]:.1f}  {train.labels[i]}")
+
+
+def parse_with_toy_rates(parser):
+    meaning = "how often each of one or two shortcuts is right (default: 0.95)"
+    parser.add_argument("--toy-rates", type=float, nargs="+", default=[0.95], help=meaning)
+    args = parser.parse_args()
+    if len(args.toy_rates) > 2 or not all(0 <= rate <= 1 for rate in args.toy_rates):
+        parser.error("--toy-rates takes one or two numbers, each from 0 to 1.")
+    return args
 
 
 def main():
-    parser = Parser(
-        "python lab4.py", __doc__, only="toy_rates max_train max_eval epochs tries stratify_steps"
-    )
-    try:
-        compare(vars(parser.parse_args()))
-    except KeyboardInterrupt:  # `run_command` would promise to resume
-        sys.exit("\nStopped. This lab keeps nothing, so it will start again from the first run.")
+    rates = parse_with_toy_rates(argparse.ArgumentParser(description=__doc__)).toy_rates
+
+    print("A. Your BAI: accuracy after each stage, dev / ood, in percent")
+    run = toy_run(rates, SEEDS[0])
+    bai(run)
+    print_stages(run)
+    print("\nIts environments. A row has two texts, their overlap, and a label.")
+    print_environments(run)
+
+    print("\nB. Ablations")
+    for name, changes in VARIANTS.items():
+        print(name)
+        for seed in SEEDS:
+            run = toy_run(rates, seed, **changes)
+            bai(run)
+            print_stages(run)
 
 
 if __name__ == "__main__":
-    run_command(main)
+    main()

@@ -1,16 +1,14 @@
 """Assignment 4's second experiment: choose λ and the heads' votes without looking at `ood`."""
 
-import io
-from contextlib import redirect_stderr
+import argparse
+from dataclasses import replace
 
 import torch
+from lab4 import parse_with_toy_rates, toy_run
 from votes import environment_losses, fair_votes, place_rows
 
 from bai_min.data import label_ids
 from bai_min.evaluate import predict
-from bai_min.output.messages import run_command
-from bai_min.run import Run
-from bai_min.run.options import Options, Parser
 from bai_min.stratify import dummy_gradient
 from bai_min.train import find_environments, fine_round, naive
 
@@ -47,34 +45,35 @@ def report(run, model, dev_envs):
         choices[f"fair to {n}"] = fair_votes(*dev, env).float()
 
     for name, votes in choices.items():
-        worst = {n: environment_losses(votes, *dev, env).max() for n, env in dev_envs.items()}
-        losses = ", ".join(f"of {n}: {loss:.2f}" for n, loss in worst.items())
-        scores = f"dev {accuracy(votes, *dev):5.1%}  ood {accuracy(votes, *ood):5.1%}"
+        worst = [environment_losses(votes, *dev, env).max() for env in dev_envs.values()]
+        losses = "".join(f"{loss:6.2f}" for loss in worst)
+        scores = f"{accuracy(votes, *dev):7.1%}{accuracy(votes, *ood):7.1%}"
         shown = " ".join(f"{vote:.2f}" for vote in votes)
-        print(f"  {name:9}  votes {shown}  worst dev loss {losses}  {scores}", flush=True)
+        print(f"  {name:9}{losses}{scores}   {shown}", flush=True)
 
 
-def experiment(options):
-    run = Run(Options(device="cpu", **options))
+def experiment(run):
     naive(run, predict_train=True)
     memberships = {n: find_environments(run, n) for n in (5, 2)}
     dev_envs = {n: place_dev(run, membership) for n, membership in memberships.items()}
     for n, membership in memberships.items():
-        sizes = membership.sum(dim=0).long().tolist()
-        print(f"{n} environments: {sizes} training rows, {dev_envs[n].bincount().tolist()} of dev")
+        print(f"{n} environments: {membership.sum(dim=0).long().tolist()} training rows")
+        print(f"            and {dev_envs[n].bincount().tolist()} of dev")
 
+    print("\n             worst loss    accuracy")
+    print("             of 5  of 2    dev    ood   votes")
     for penalty in PENALTIES:
         print(f"The fine round with λ = {penalty:g}")
-        attempt = run.fork(Options(device="cpu", penalty=(penalty,), **options))
-        report(run, fine_round(attempt, memberships[5]), dev_envs)
+        run.options = replace(run.options, penalty=(penalty,))
+        report(run, fine_round(run, memberships[5]), dev_envs)
 
 
 def main():
-    flags = "seed toy_rates max_train max_eval epochs tries stratify_steps"
-    options = vars(Parser("python lab4b.py", __doc__, only=flags).parse_args())
-    with redirect_stderr(io.StringIO()):  # the runs' progress would bury the results
-        experiment(options)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parse_with_toy_rates(parser)
+    experiment(toy_run(args.toy_rates, args.seed))
 
 
 if __name__ == "__main__":
-    run_command(main)
+    main()

@@ -1,5 +1,6 @@
 """What the assignments' tests share. BAI_SEED varies their inputs, as it does in grading."""
 
+import math
 import os
 import random
 import sys
@@ -11,6 +12,17 @@ import torch
 SEED = int(os.environ.get("BAI_SEED", "0"))
 _ROOT = Path(__file__).resolve().parents[1]
 _IS_A_STUDENTS_COPY = (_ROOT / "handouts").is_dir() and not (_ROOT / "build.py").exists()
+
+# A result in another base, or in other units, is the right one times a constant.
+BASES = {1 / math.log(2): "base 2", 1 / math.log(10): "base 10"}
+_SLIPS = {
+    **{
+        factor: f"Your logarithms seem to be in {base}. Use natural ones."
+        for factor, base in BASES.items()
+    },
+    -1: "The sign is the opposite of the right one.",
+    100: "That is in percent. Give a share, from 0 to 1.",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +47,14 @@ def _show(x):
     return "[" + ", ".join(_show(part) for part in x) + "]"
 
 
+def _slip(got, expected):
+    """A sentence on the constant by which `got` is off, if it is a familiar one."""
+    for factor, hint in _SLIPS.items():
+        if torch.allclose(got, factor * expected, rtol=1e-3):
+            return hint + " "
+    return ""
+
+
 def close(got, expected, why, tolerance=1e-4):
     """Fail with `why` unless the shapes agree, and the values to within rounding."""
     __tracebackhide__ = True
@@ -44,7 +64,7 @@ def close(got, expected, why, tolerance=1e-4):
     require(got.shape == expected.shape, shapes)
     require(got.isfinite().all(), f"{why} Got NaN or infinity.")
     seen = f" Got {_show(got)}, expected {_show(expected)}." if got.numel() <= 8 else ""
-    require(torch.allclose(got, expected, tolerance, tolerance), why + seen)
+    require(torch.allclose(got, expected, tolerance, tolerance), _slip(got, expected) + why + seen)
 
 
 def gradient(value, by, why):

@@ -5,7 +5,7 @@ import pytest
 import rivals
 import torch
 import torch.nn.functional as F
-from checks import close, differentiable, gradient, require, seeded  # noqa: F401
+from checks import BASES, close, differentiable, gradient, require, seeded  # noqa: F401
 
 from bai_min import irm
 
@@ -180,9 +180,19 @@ def test_conditional_entropy_by_hand():
     close(rivals.conditional_entropy(features, labels), 0.4499, why)
 
 
+def close_in_any_base(got, expected, why):
+    """The test above checks the logarithm's base, so the others do not charge for it again."""
+    __tracebackhide__ = True
+    for factor in BASES:
+        if isinstance(got, torch.Tensor | float) and abs(got / factor - expected) < 1e-4:
+            return
+    close(got, expected, why)
+
+
 def test_conditional_entropy_without_features():
     got = rivals.conditional_entropy(torch.zeros(4, 0).long(), torch.tensor([0, 0, 1, 3]))
-    close(got, 1.5 * math.log(2), "With no columns, all rows are alike. A label may be missing.")
+    why = "With no columns, all rows are alike. A label may be missing."
+    close_in_any_base(got, 1.5 * math.log(2), why)
 
 
 def test_conditional_entropy_reads_the_columns_together():
@@ -190,7 +200,7 @@ def test_conditional_entropy_reads_the_columns_together():
     labels = features.sum(dim=1) % 2
     why = "The label says whether two features differ. Both decide it, and one says nothing."
     close(rivals.conditional_entropy(features, labels), 0, why)
-    close(rivals.conditional_entropy(features[:, :1], labels), math.log(2), why)
+    close_in_any_base(rivals.conditional_entropy(features[:, :1], labels), math.log(2), why)
 
 
 def test_conditional_entropy_takes_any_whole_numbers():
@@ -198,7 +208,7 @@ def test_conditional_entropy_takes_any_whole_numbers():
     labels = torch.arange(20) // 5
     labels[::5] = 0
     why = "There are five kinds of row. One has a single label, and the others four, equally often."
-    close(rivals.conditional_entropy(features, labels), 0.8 * math.log(4), why)
+    close_in_any_base(rivals.conditional_entropy(features, labels), 0.8 * math.log(4), why)
 
 
 def test_conditional_entropy_of_noisy_copies():
@@ -209,7 +219,7 @@ def test_conditional_entropy_of_noisy_copies():
     p = wrong / 20
     got = rivals.conditional_entropy(features[order, None], labels[order])
     why = f"The label is the feature in {20 - wrong} of 20 rows, and otherwise the next number."
-    close(got, -p * math.log(p) - (1 - p) * math.log(1 - p), why)
+    close_in_any_base(got, -p * math.log(p) - (1 - p) * math.log(1 - p), why)
 
 
 def environments(*rates):
@@ -243,6 +253,12 @@ def test_invariant_features_leave_out_what_adds_nothing():
     same_columns(got, [cue], "Two columns are coin flips. They are invariant, and useless.")
 
 
+def test_invariant_features_take_a_near_tie_for_a_tie():
+    rows = torch.tensor([[0, 0], [1, 1]] * 601 + [[0, 1], [1, 0]] * 600)
+    got = rivals.invariant_features(rows[:, :1], rows[:, 1], 0 * rows[:, 1], 1e-3)
+    same_columns(got, [], "The only column lowers the entropy by less than 1e-6.")
+
+
 def test_invariant_features_may_be_none_of_them():
     got = rivals.invariant_features(*environments((3, 3, 1), (1, 2, 3), (1, 1, 2)), 1e-3)
     same_columns(got, [], "Every column varies, but the labels' shares do not.")
@@ -257,6 +273,14 @@ def test_invariant_features_when_no_set_is_invariant():
 def test_invariant_features_obey_the_tolerance():
     got = rivals.invariant_features(*environments((3, 3, 2), (2, 3, 2)), 0.1)
     same_columns(got, [0, 1], "Column 0 varies, but its gap is within the tolerance.")
+
+
+def test_invariant_features_accept_a_gap_that_equals_the_tolerance():
+    labels = torch.arange(4) % 2
+    got = rivals.invariant_features(labels[:, None], labels, labels, 0.0)
+    same_columns(
+        got, [0], "Column 0 is the label, so its gap is 0. That is at most a tolerance of 0."
+    )
 
 
 def test_invariant_features_try_every_set():

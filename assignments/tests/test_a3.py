@@ -60,6 +60,7 @@ def test_gumbel_softmax_draws_with_the_right_odds(temperature):
     odds = torch.tensor([0.7, 0.2, 0.08, 0.02])[torch.randperm(4)]
     drawn = stratify.gumbel_softmax(odds.log().repeat(DRAWS, 1) + torch.randn(()), temperature)
     why = "Environments should be drawn with probabilities softmax(M), at any temperature."
+    why += " Check the noise's signs, and that its logarithms are natural."
     close(drawn.mean(0), odds, why, 0.015)
 
 

@@ -11,8 +11,7 @@ from bai_min import train
 from bai_min.data import Features, Pairs
 from bai_min.evaluate import predict
 from bai_min.irm import Heads, Model
-from bai_min.run import Run
-from bai_min.run.options import Options
+from bai_min.shortcuts.toy import ToyEncoder, ToyTokenizer
 
 pytestmark = pytest.mark.a4
 
@@ -29,9 +28,10 @@ def made_up_rows(split):
 
 def small_run(**changes):
     options = dict(epochs=4, lr=0.02, batch_size=16, penalty=(1.0,), stratify_steps=5, dropout=0.0)
-    options |= dict(loss="paper", membership="argmax", head_init="mean", select="last", tries=1)
+    options |= dict(seed=SEED, coarse_steps=None, coarse_lr=None)
     splits = {split: made_up_rows(split) for split in ("train", "dev")}
-    return Run(Options(seed=SEED, device="cpu", **options | changes), splits)
+    hyperparameters = train.Hyperparameters(**options | changes)
+    return train.BasicRun(splits, hyperparameters, ToyTokenizer(), lambda: ToyEncoder(dropout=0.0))
 
 
 def by_label(run):
