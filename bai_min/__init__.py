@@ -41,6 +41,8 @@ if _is_command and "--help" not in sys.argv and os.environ.get("RANK", "0") == "
 
 def __getattr__(name: str) -> Any:
     # We import on first use. Otherwise `python -m bai_min.train` would load train.py twice.
+    if name == "audit":  # a module, which can also be called as its function `audit`
+        return import_module(".audit", __name__)
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_MODULE_OF[name], __name__), name)

@@ -77,7 +77,8 @@ def auc(scores: Tensor, positive: Tensor) -> float:
     below = torch.searchsorted(negatives, positives)
     below_or_tied = torch.searchsorted(negatives, positives, right=True)
     wins = int((below + below_or_tied).sum()) / 2
-    return wins / (len(positives) * len(negatives))
+    pairs = len(positives) * len(negatives)
+    return wins / pairs if pairs else torch.nan  # with one class, there is nothing to rank
 
 
 def accuracy_by(groups: Iterable[Any], correct: Iterable[bool]) -> dict[Any, float]:

@@ -1,141 +1,180 @@
-"""The experiments give what separate runs would, with less work."""
+"""An experiment's rows are ordinary runs, and its table says what they gave."""
 
 import json
-import statistics
+import re
+import sys
+from pathlib import Path
 
 import pytest
-from pytest import approx
+import torch
 
 from bai_min import Options, Pairs, fit
-from bai_min.experiments import command as experiments
-from bai_min.experiments import over_seeds, paper
-from bai_min.experiments.sharing import Runner
-from bai_min.output.tables import latex, literal
-from bai_min.run import Run, watcher
+from bai_min.experiments import report
+from bai_min.experiments.command import main
+from bai_min.experiments.rows import AUTHORS, EXPERIMENTS, rows_of
+from bai_min.experiments.running import Runner, threshold_curve
+from bai_min.output.tables import as_latex
+from bai_min.run import Run
 
-QUICK = dict(max_train=120, max_eval=60, epochs=1, stratify_steps=10, probe_steps=8)
-FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """The names of the stages that take a first step."""
-    names, after_step = [], watcher.Watcher.after_step
-
-    def spy(self):
-        names.extend([self.name] * (self.state["step"] == 0 and self.name != "trial"))
-        after_step(self)
-
-    monkeypatch.setattr(watcher.Watcher, "after_step", spy)
-    return names
+SMALL = "--task toy --max-train 96 --max-eval 40 --steps 2 --out out".split()
+STORED = Path(__file__).with_name("stored") / "release-bace0e5/experiment"
 
 
-@pytest.mark.parametrize("name", sorted(set(experiments.NAMES) - {"natural", "paper"}))
-def test_each_experiment_writes_a_table_json_and_a_plot(command, tmp_path, tiny_bert, name):
-    more = {"table5": ["--second-model", tiny_bert], "shortcuts": ["--task", "toy"]}.get(name, [])
-    status, out, err = command(experiments.main, name, *FLAGS, *more, "--out", "x")
-    assert status == 0 and "about" in err and "| ---" in out
-    assert {path.suffix for path in tmp_path.glob(f"x/{name}-*")} >= {".md", ".json", ".png"}
-    if name == "table5":
-        rows = json.loads(next(tmp_path.glob("x/table5-*.json")).read_bytes())["rows"]
-        assert rows["bai"][0]["config"]["lr"] == 2e-5  # not the toy's
+def written(pattern="*-*.json"):
+    (path,) = Path("out").glob(pattern)
+    return json.loads(path.read_bytes())["rows"]
+
+
+def times_of_results():
+    return {path: path.stat().st_mtime_ns for path in Path("out/results").iterdir()}
+
+
+def made_up(accuracy, seed=0, **more):
+    scores = {"accuracy": accuracy, "majority": 0.5} | more
+    return {
+        "config": dict(method="m", task="toy", model="toy", plant=[], seed=seed, select="last"),
+        "data": {"train": {"rows": 9}},
+        "ood": "ood",
+        "scores": {"m": {"dev": scores, "ood": scores}},
+    }
+
+
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "natural"])
+def test_each_experiment_writes_its_picture_and_table(command, tiny_bert, name):
+    more = {
+        "paper": ["--preset", "paper", "--rows", "bai"],
+        "depth": ["--model", tiny_bert, "--stratify-steps", 5],
+        "table1": ["--rows", "jtt", "poe, known"],
+        "table5": ["--second-model", tiny_bert, "--stratify-steps", 5],
+        "figure1": [],
+        "figure4": ["--rows", 1, 3, "--stratify-steps", 5],
+        "readings": ["--rows", "paper, select ood", "--stratify-steps", 5],
+        "shortcuts": ["--toy-rates", 0.9, "--rows", "jtt"],
+    }
+    shared = SMALL[:6] + SMALL[8:] if name == "figure1" else SMALL
+    status, out, err = command(main, name, *shared, *more.get(name, ["--stratify-steps", 5]))
+    assert status == 0, err
+    suffixes = {path.suffix for path in Path("out").glob(f"{name}-*")}
+    assert {".png", ".pdf"} <= suffixes
     if name not in ("figure1", "figure5"):
-        assert all(words in out for words in ("Selection", "majority", "AUC", "moved threshold"))
+        assert {".json", ".md", ".tex"} <= suffixes and "naive" in out and len(written()) > 1
 
 
-def test_sharing_stages_changes_no_result(tmp_path):
-    runner, run = Runner(tmp_path), Run(Options(**QUICK))
-    checked = []
-    for name in ("table1", "table2", "table3", "table4", "readings"):
-        for row, own in experiments.rows_of(name, run, {}).items():
-            options = QUICK | own
-            if Options(**options) in checked:  # naive and BAI are in most tables
-                continue
-            checked.append(Options(**options))
-            shared, alone = runner.result(Options(**options)), fit(**options).metrics
-            method = alone["config"]["method"]
-            assert shared["scores"][method] == alone["scores"][method], (name, row)
+def test_sharing_the_naive_model_changes_no_result(tmp_path):
+    runner = Runner(tmp_path)
+    for method in ("naive", "bai", "conf-reg"):
+        given = dict(method=method, max_train=200, max_eval=50, epochs=1)
+        alone = fit(**given).metrics["scores"][method]
+        assert runner.result(Options(**given))["scores"][method] == alone
+    assert len(list(tmp_path.glob("shared/*"))) == 1
 
 
-def test_common_stages_run_once_and_finished_runs_never_again(command, trained, tmp_path):
-    _, first, _ = command(experiments.main, "table4", *FLAGS, "--seeds", 2, "--out", "x")
-    assert (trained.count("reference"), trained.count("fine")) == (2, 4)
-    trained.clear()
-    assert command(experiments.main, "table4", *FLAGS, "--seeds", 2, "--out", "x")[1] == first
-    assert not trained
-    runs = json.loads(next(tmp_path.glob("x/table4-*.json")).read_bytes())["rows"]["5 then 2"]
-    ood = [100 * run["accuracy"]["ood"] for run in runs]
-    assert f"{statistics.mean(ood):.1f} ± {statistics.stdev(ood):.1f}" in first.splitlines()[-2]
-
-
-def test_the_papers_rows_are_rows_of_ours():
-    run = Run(Options(**QUICK))
-    for number in range(1, 6):
-        ours = experiments.rows_of(f"table{number}", run, {})
-        assert set(getattr(paper, f"TABLE{number}")) <= set(ours)
-
-
-def test_the_share_of_the_gap():
-    assert over_seeds.gap_closed([60, 72], [50, 52], [70, 72]) == approx([50, 100])
-    assert over_seeds.gap_closed([60], [50], [49]) == []
-
-
-def test_the_columns_of_a_removal_and_of_the_gap_between_groups():
-    def cell(rows, accuracy):
-        return {"rows": rows, "accuracy": accuracy}
-
-    def run(method, **more):
-        groups = {
-            "right in 90%": {"x": cell(30, 1.0), "y": cell(10, 0.6)},
-            "right in 50%": {"x": cell(5, 0.2), "y": cell(5, 0.8)},
-            "one label": {"x": cell(9, 0.0)},
-        }
-        scores = {method: {"dev": {"accuracy": 0.7, "by_group": groups}}}
-        return {"config": {"method": method, "plant": ()}, "ood": None, "scores": scores} | more
-
-    def adjusted(before, after):
-        rates = {"before": {"rate": before}, "after": {"rate": after}}
-        return run("adjust", removed={"words:Ann,Bo": rates})
-
-    columns = over_seeds._score_columns(
-        {"naive": [run("naive")], "adjust": [adjusted(0.1, 0.02), adjusted(0.3, None)]}
-    )
-    assert columns["dev, gap between groups"] == ["40.0", "40.0 ± 0.0"]
-    assert columns["words: fails before, %"] == ["", "20.0 ± 14.1"]
-    assert columns["words: fails after, %"] == ["", "2.0"]
-
-
-def test_the_ceiling_plants_at_chance_for_any_number_of_classes():
-    rows = Pairs(["a"] * 20, None, list("wxyz") * 5)
-    run = Run(Options(train="rows", model="toy", plant=0.9), {"train": rows})
-    assert experiments.rows_of("shortcuts", run, {})["ceiling"]["plant"] == [0.25]
-
-
-def test_a_row_that_cannot_run_is_refused_before_any_training(command, trained):
-    status, _, err = command(experiments.main, "table1", *FLAGS, "--accumulate", 2)
-    assert status == 2 and "whole batches" in err and not trained
-
-
-def test_natural_sets_adjust_beside_its_controls(command, tmp_path):
-    status, out, _ = command(experiments.main, "natural", "--only", "toy", *FLAGS, "--latex")
-    assert status == 0 and "adjust, both & " in out and r"\toprule" in out
-    assert next(tmp_path.glob("runs/experiments/*.tex")).read_text("utf-8") == out[:-1]
-    assert "It has: hans" in command(experiments.main, "natural", "--only", "x")[2]
-
-
-def test_latex_shows_a_users_text_as_it_is():
-    text = latex(["a"], [[literal(r"[x_y] 5% \input{z} **&")]], "**b**")
-    assert r"{[}x\_y{]} 5\% \textbackslash{}input\{z\} {*}{*}\& \\" in text and "caption{b}" in text
-
-
-def test_a_method_of_ones_own_is_a_row_and_is_run_again_once_it_changes(
-    command, tmp_path, trained, monkeypatch
-):
+def test_a_finished_run_is_never_repeated_until_its_code_changes(command, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
-    code = "from bai_min.train import *\n"
-    code += "def mine(run):\n    return train(run, 'own', run.new_model(), cross_entropy)\n"
-    for source, runs in ((code, 1), (code, 1), (code + "# changed", 2)):
-        (tmp_path / "my_methods.py").write_text(source, encoding="utf-8")
-        arguments = ["table1", "--rows", "naive", "--method", "my_methods.mine", *FLAGS]
-        assert "| my_methods.mine " in command(experiments.main, *arguments)[1]
-        assert trained.count("own") == runs
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("swept.py").write_text(
+        "from bai_min.train import train\nfrom its_loss import loss\n"
+        "def method(run): return train(run, 'mine', run.new_model(), loss)\n"
+    )
+
+    def accuracy_with(sign):
+        Path("its_loss.py").write_text(
+            "from bai_min.train import cross_entropy\n"
+            f"def loss(model, batch): return {sign}cross_entropy(model, batch)\n"
+        )
+        for module in ("swept", "its_loss"):
+            sys.modules.pop(module, None)
+        flags = "table1 --rows naive --method swept.method --max-train 640 --max-eval 50 --out out"
+        status, out, err = command(main, *flags.split())
+        assert status == 0, err
+        return float(re.search(r"swept.method +(\S+)", out)[1])
+
+    assert accuracy_with("+") > 85
+    first = times_of_results()
+    assert accuracy_with("+") > 85 and times_of_results() == first
+    assert accuracy_with("-") < 60
+    assert first.items() < times_of_results().items()  # the naive row was kept
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ("table2 --only x", "--only is for another"),
+        ("figure1 --rows nonsense", "--rows is for another"),
+        ("table2 --second-model x", "--second-model is for another"),
+        ("table2 --rows nonsense", "has no row 'nonsense'"),
+        ("table1 --rows jtt --envs 3", "would use --envs"),
+        ("table4 --envs 3", "would use --envs"),
+        ("figure1 --lr 0.1", "would use --lr"),
+        ("table2 --data-dir x", "would use --data-dir"),
+        ("table1 --accumulate 2", "needs whole batches"),
+        ("table2 --epochs 1 --steps 2", "not both"),
+        ("table9", "no experiment 'table9'"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(command, flags, message):
+    status, _, err = command(main, *flags.split(), "--max-train", 50, "--max-eval", 20)
+    assert status == 2 and message in err and not list(Path().rglob("results/*"))
+
+
+def test_an_option_goes_to_the_rows_that_use_it(command):
+    flags = ["--rows", "bai", "--method", "adjust", "--shortcut", "overlap", "--envs", 3]
+    assert command(main, "table2", *SMALL, *flags, "--stratify-steps", 5)[0] == 0
+    configs = {row: runs[0]["config"] for row, runs in written().items()}
+    assert configs["bai"]["envs"] == [3] and configs["adjust"]["shortcut"] == ["overlap"]
+    assert configs["bai"]["shortcut"] == ["auto"]
+
+
+def test_natural_sets_adjust_beside_its_controls(command):
+    assert command(main, "natural", "--only", "toy", *SMALL[2:])[0] == 0
+    assert list(written()) == ["naive", "adjust, both", "ceiling"]
+
+
+def test_the_laptops_bai_stands_beside_the_papers_and_plain_training(splits, tiny_bert, tmp_path):
+    fit(splits, model=tiny_bert, steps=1, out=tmp_path)
+    options = Options(preset="laptop", repair=str(tmp_path), task="toy")
+    rows = rows_of("paper", Run(options))
+    assert options.reference == "shallow" and rows["bai"] == {}
+    assert rows["bai, the paper's reference"] == {"reference": "naive"}
+    assert rows["plain training, as many steps"]["envs"] == (1,)
+    authors, control = rows[AUTHORS], rows["plain training, chosen on the test"]
+    assert control["envs"] == (1,) * len(authors["envs"]) and authors["reference"] == "naive"
+    assert all(control[name] == authors[name] for name in ("select", "coarse_steps", "coarse_lr"))
+
+
+def test_one_environment_without_a_penalty_is_plain_training():
+    shared = dict(max_train=200, max_eval=50, epochs=1, dropout=0)
+    plain = fit(**shared, envs=1, penalty=0, stratify_steps=0).logits
+    torch.testing.assert_close(plain["fine"], plain["reference"], atol=1e-4, rtol=0)
+
+
+def test_the_table_by_hand():
+    results = {
+        "bai": [made_up(0.80), made_up(0.82, 1)],
+        "near": [made_up(0.81, worst_group=0.1), made_up(0.83, 1, worst_group=0.3)],
+        "far & $low_": [made_up(0.70), made_up(0.72, 1)],
+    }
+    caption, table = report.table("table2", results)
+    cells = {row[0]: dict(zip(table.header, row, strict=True)) for row in table.rows}
+    assert cells["bai"]["ood"] == "81.0 ± 1.4" and cells["bai"]["ood, worst group"] == ""
+    assert cells["near"]["ood, worst group"] == "20.0 ± 14.1"
+    assert cells["near"]["ood, against bai"] == "+1.0, within the spread"
+    assert cells["far & $low_"]["ood, against bai"] == "-10.0, beyond the spread"
+    assert "2 seeds" in caption and r"far \& \$low\_" in as_latex(table, caption)
+
+
+def test_the_threshold_curve_moves_a_class_that_the_test_asks_about():
+    rows = {"dev": Pairs(["a", "b"], None, ["x", "y"]), "ood": Pairs(["a"], None, ["y"])}
+    logits = {"dev": torch.tensor([[2.0, 0], [0, 1]]), "ood": torch.tensor([[5.0, 0]])}
+    curve = threshold_curve(logits, ["x", "y"], rows, "ood")
+    points = list(dict.fromkeys(zip(curve["dev"], curve["ood"], strict=True)))
+    assert points == [(0.5, 0), (1, 0), (0.5, 1)]
+
+
+def test_an_experiment_of_an_earlier_release_opens(command):
+    (stored,) = STORED.glob("*.json")
+    status, out, _ = command(main, stored, "--out", "out")
+    then = stored.with_suffix(".md").read_text(encoding="utf-8")
+    figures = re.findall(r"[\d.]+ ± [\d.]+", then[then.index("| naive") :])
+    assert status == 0 and figures and all(figure in out for figure in figures)
+    assert Path("out", stored.stem + ".pdf").exists()

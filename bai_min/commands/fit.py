@@ -73,7 +73,7 @@ def _fit_in_folder(data: Any, given: dict[str, Any], options: Options) -> Result
             raise InputError(f"{reason}. To train anew, choose another {flag('out', 'FOLDER')}.")
         if by_first((folder / "metrics.json").exists):
             note(f"{folder} is already finished.")
-            return by_first(lambda: open_run(folder))
+            return replace(by_first(lambda: open_run(folder)), splits=run.splits)
         if begun:
             marker = read_json(folder / "run.json")
             marker.pop("code", None)  # so that the result passes for neither code's

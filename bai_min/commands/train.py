@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from ..output.tables import Report, Table, as_text
+from ..output.tables import Report, as_text
 from ..run.options import FIELDS
 from ..run.parser import Parser
 from ..run.presets import LAPTOP_TIME
@@ -29,7 +29,7 @@ examples:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    first = "task train dev preset method shortcut model repair seed out"
+    first = "task train dev preset method shortcut model repair out"
     every = " ".join(name for name, spec in FIELDS.items() if spec.metadata["help"])
     given = vars(Parser("train", _DESCRIPTION, first, every).parse_args(argv))
     result = fit_given(None, given, is_stored=True)
@@ -44,46 +44,47 @@ def _story(result: Result) -> Report:
         return []
     rows = toy.make_toy(options.toy_rates, options.seed)["train"]
     fails = toy.true_environments(rows) == 1
-    story: Report = [
-        'The task: does the second sentence follow from the first ("entailment")? The true cue is '
-        f"the verb, which is right in {toy.CEILING:.0%} of rows. The shortcut is to say yes if the "
-        f"words are the same. It works in {options.toy_rates[0]:.0%} of the training rows and of "
-        'the test "dev", but in only half of the test "ood" (out of distribution).'
-    ]
-    examples: list[tuple[str, str]] = []
+    examples = {}
     for i, (first, second, label) in enumerate(rows.rows()):
-        kind = "fails" if fails[i] else "works"
-        verb = "proved" if label == "entailment" else "hoped"
-        if verb in first and first.endswith(second) and kind not in dict(examples):
-            examples.append((kind, f"{first} / {second}: {label}"))
-    story.append(Table(["the shortcut", "a training row"], examples))
+        verb, answer = ("proved", "yes") if label == "entailment" else ("hoped", "no")
+        if verb in first and first.endswith(second):
+            outcome = "fails" if fails[i] else "works"
+            examples[outcome] = (
+                f"  It {outcome} here:  {first}\n{'':18}So {second}? {answer.title()}."
+            )
+    story: Report = [
+        "The task is to say whether one sentence follows from another. The true cue is the verb, "
+        f"which is right in {toy.CEILING:.0%} of rows, and no honest model can score more. The "
+        "shortcut is to say yes whenever the words are the same. That works in "
+        f'{options.toy_rates[0]:.0%} of the training rows and of the test "dev", but in only half '
+        'of the test "ood" (out of distribution).',
+        "\n".join(sorted(examples.values(), reverse=True)),
+    ]
+    if options.method != "bai" or options.reference != "naive" or options.partitions:
+        return story
 
-    if len(result.reference) and result.partitions:
-        said = [result.classes[k] for k in result.reference.argmax(dim=1).tolist()]
-        agrees = sum(map(str.__eq__, said, rows.extra["shortcut"])) / len(rows)
-        env = next(iter(result.partitions.values())).argmax(dim=1)
-        failing = [float(fails[env == e].float().mean()) for e in env.unique()]
-        worst = env.unique()[failing.index(max(failing))]
-        model = "The naive model, from ordinary training,"
-        story.append(
-            f"{model} gives the shortcut's answer to {agrees:.0%} of the training rows. By its "
-            f"errors, these were split into {len(failing)} groups, or environments. One has only "
-            f"{int((env == worst).sum()):,} rows, and the shortcut fails in {max(failing):.0%} of "
-            "them. A new model was then trained to do well in every environment."
-        )
+    said = [result.classes[k] for k in result.reference.argmax(dim=1).tolist()]
+    agrees = sum(map(str.__eq__, said, rows.extra["shortcut"])) / len(rows)
+    env = result.partitions[options.envs[0]].argmax(dim=1)
+    failing = {e: float(fails[env == e].float().mean()) for e in env.unique().tolist()}
+    worst = max(failing, key=failing.__getitem__)
+    story.append(
+        f"The naive model, from ordinary training, gives the shortcut's answer to {agrees:.0%} of "
+        f"the training rows. BAI, the method that removes shortcuts, then split those rows into "
+        f"{len(failing)} groups, or environments. One has only {int((env == worst).sum()):,} rows, "
+        f"and the shortcut fails in {failing[worst]:.0%} of them. It trained a new model to "
+        "do well in every one."
+    )
     return story
 
 
 def _next_steps(result: Result) -> Report:
     options = result.options
-    details = "Beside it are report.md, with every score, and pictures such as accuracy.png."
+    details = "The run's folder also has every score in report.md, and pictures as PNG files."
     if options.task == "toy":
-        command = "python -m bai_min.train --task mnli --preset laptop"
-        return [
-            f"{details} Next, try `make notebooks`, or real text in {LAPTOP_TIME}:",
-            f"  {command}",
-        ]
+        advice = f"Next, open the lessons with `make notebooks`, or try real text in {LAPTOP_TIME}:"
+        return [f"{details} {advice}", "  python -m bai_min.train --task mnli --preset laptop"]
     if options.task is None and options.method == "naive":
-        command = f"python -m bai_min.audit {shlex.quote(str(result.folder))}"
-        return [f"{details} Next, see whether the model takes a shortcut:", f"  {command}"]
+        command = f"  python -m bai_min.audit {shlex.quote(str(result.folder))}"
+        return [f"{details} Next, see whether the model takes a shortcut:", command]
     return [details]

@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..data import InputError, processes, progress
+from ..data import InputError, processes
 from ..methods import check_method, unused
 from ..output import plots
 from ..output.files import write_text
@@ -22,7 +22,7 @@ from ..run.parser import Parser
 from ..shortcuts import environment_report, pictures
 from . import report
 from .rows import EXPERIMENTS, NAIVE, PLANTED, Rows, natural, rows_of
-from .running import Runner
+from .running import DATA, Runner
 
 _LISTED = "\n".join(f"  {name:<10} {text}" for name, text in EXPERIMENTS.items())
 _DESCRIPTION = f"""\
@@ -153,11 +153,23 @@ def _plan(
 
 def _refuse_ignored(given: dict[str, Any], tables: list[_Table]) -> None:
     """An option must reach some row as it was given, and have an effect there."""
-    runs = [row[0] for table in tables for row in list(table.rows.values()) or [table.setting]]
-    runs += [table.setting[0] for table in tables if table.name == "table5"]
-    for name, value in checked(given).items():
-        uses = [name not in unused(run) and getattr(run, name) == value for run in runs]
-        if name not in ("device", "precision", "data_dir") and not any(uses):
+    used = {"device", "precision"}
+    for table in tables:
+        if table.name == "natural":  # it finds its own files there
+            used.add("data_dir")
+        runs = [row[0] for row in table.rows.values()]
+        if table.name in ("table5", "figure1", "figure5"):
+            runs.append(table.setting[0])
+        for run in runs:
+            reaching = {
+                name for name, value in checked(given).items() if getattr(run, name) == value
+            }
+            reaching -= set(unused(run))
+            used |= (
+                reaching & {*DATA, "data_dir", "preset"} if table.name == "figure1" else reaching
+            )
+    for name in given:
+        if name not in used:
             raise InputError(f"No row of these experiments would use {flag(name)}. Leave it out.")
 
 
@@ -175,11 +187,11 @@ def _run(table: _Table, runner: Runner, latex: bool) -> None:
     note(f"{table.name} on {first.task or first.train}: {'; '.join(table.rows)}.")
     results: dict[str, list[dict[str, Any]]] = {row: [] for row in table.rows}
     runs = [(row, i) for i in range(len(table.setting)) for row in table.rows]
-    for row, i in progress(runs, table.name):
+    for number, (row, i) in enumerate(runs, start=1):
         options = table.rows[row][i]
         borrows = table.name == "table5" and options.method == "bai"
-        with quiet() if options.model == "toy" else nullcontext():
-            note(f"{row}, seed {options.seed}:")
+        note(f"Run {number} of {len(runs)}: {row}, seed {options.seed}.")
+        with quiet() if options.model == "toy" else nullcontext():  # its stages take a second
             results[row].append(runner.result(options, table.setting[i] if borrows else None))
     seeds = [options.seed for options in table.setting]
     content = {"experiment": table.name, "seeds": seeds, "rows": results}

@@ -74,10 +74,8 @@ def table(name: str, results: Results) -> tuple[str, Table]:
     ood = first["ood"] or "dev"
     by_row = as_frame(results).groupby("row", sort=False)
     mean, spread = by_row.mean(), by_row.std()
-    cells = mean.map("{:.1f}".format, na_action="ignore")
-    cells = (cells + spread.map(" ± {:.1f}".format, na_action="ignore").fillna("")).where(
-        mean.notna()
-    )
+    cells = mean.map("{:.1f}".format) + spread.map(" ± {:.1f}".format).where(spread.notna(), "")
+    cells = cells.where(mean.notna(), "")
 
     seeds = [run["config"]["seed"] for run in next(iter(results.values()))]
     data = first["config"]["task"] or "your data"
@@ -86,9 +84,11 @@ def table(name: str, results: Results) -> tuple[str, Table]:
     caption += f"mean ± s.d. of {len(seeds)} seeds" if seeds[1:] else f"seed {seeds[0]}"
     selects = {runs[0]["config"]["select"] for runs in results.values()}
     caption += f", at {SELECTION[min(selects)]}." if len(selects) == 1 else "."
-    for split, scores in first["scores"][first["config"]["method"]].items():
-        if split in ("dev", ood):
-            caption += f" The commonest label scores {100 * scores['majority']:.1f} on {split}."
+    scores = first["scores"][first["config"]["method"]]
+    majority = {
+        split: f"{100 * scores[split]['majority']:.1f} on {split}" for split in ("dev", ood)
+    }
+    caption += f" The commonest label scores {' and '.join(majority.values())}."
 
     if "bai" in results and seeds[1:]:
         difference = mean[ood] - mean[ood]["bai"]

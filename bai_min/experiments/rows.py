@@ -68,7 +68,7 @@ def rows_of(name: str, run: Run) -> Rows:
             return {str(n): {"envs": n} for n in range(1, 11)}
         case "depth":
             shallow = {"reference": "shallow"}
-            rows = {
+            rows: Rows = {
                 f"layer {k}": shallow | {"reference_layer": k} for k in range(1, run.files.layers)
             }
             return rows | {"the whole model": {"reference": "naive"}} | _as_many_steps(options)
@@ -85,7 +85,8 @@ def rows_of(name: str, run: Run) -> Rows:
             }
 
     # Every method, and the ceiling: the same rows, with shortcuts that are right only by chance.
-    rows = _every_method("unknown") | {"bai-plus, dynamic": {"method": "bai-plus", "dynamic": True}}
+    rows = _every_method("unknown")
+    rows["bai-plus, dynamic"] = {"method": "bai-plus", "dynamic": True}
     if options.plant:
         by_chance = [1 / len(run.classes)] * len(options.plant)
         rows["ceiling"] = {"method": "naive", "plant": by_chance}

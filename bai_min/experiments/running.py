@@ -1,6 +1,7 @@
 """One row of an experiment with one seed. Rows share their data and their naive model."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from ..run.folder import digest, read_json, write_json
 from ..run.options import FILE_OPTIONS, Options
 from ..run.own_code import code_digest
 from ..run.results import Logits, summarise
+from ..run.splits import Splits
 from ..train import find_environments, naive, train_reference
 
 # Runs that agree in these options have the same rows and tokens.
-_DATA = [*FILE_OPTIONS, *"task train dev ood plant toy_rates max_train max_eval seed".split()]
-_DATA += "short_rows model repair model_labels max_length".split()
+DATA = [*FILE_OPTIONS, *"task train dev ood plant toy_rates max_train max_eval seed".split()]
+DATA += "short_rows model repair model_labels max_length".split()
 # Runs that agree in these too have the same naive model. A repair's is not trained at all.
 _TRAINING = "epochs steps lr batch_size dropout select frozen_layers".split()
 
@@ -32,7 +34,7 @@ class Runner:
         self._latest: tuple[Any, Run] | None = None
 
     def start(self, options: Options, folder: Path | None = None) -> Run:
-        key = [self.genre_only, *(getattr(options, name) for name in _DATA)]
+        key = [self.genre_only, *(getattr(options, name) for name in DATA)]
         if self._latest is None or self._latest[0] != key:
             stratifier = "domain" if self.genre_only else "auto"
             self._latest = key, Run(replace(options, stratifier=stratifier))
@@ -59,7 +61,9 @@ class Runner:
         metrics = summarise(run, apply(run), inputs, shared.logits["reference"]).metrics
         metrics["ood"] = run.ood
         if options.method == "naive" and run.ood:
-            metrics["curve"] = _threshold_curve(run, run.logits["reference"])
+            metrics["curve"] = threshold_curve(
+                run.logits["reference"], run.classes, run.splits, run.ood
+            )
         if len(run.reference):
             right = run.reference.argmax(dim=1) == run.labels
             metrics["reference_accuracy"] = float(right.float().mean())
@@ -73,7 +77,7 @@ class Runner:
     def start_naive(self, options: Options) -> Run:
         """A run whose folder holds the naive model that goes with these options."""
         inputs = self.start(replace(options, shortcut=("auto",), partitions=None)).fingerprints()
-        names = _DATA if options.repair else _DATA + _TRAINING
+        names = DATA if options.repair else DATA + _TRAINING
         key = digest([getattr(options, name) for name in names], inputs, code_digest())
         return self.start(options, self.folder / "shared" / f"naive-{key}")
 
@@ -87,18 +91,19 @@ class Runner:
         return run
 
 
-def _threshold_curve(run: Run, logits: Logits) -> dict[str, list[float]]:
+def threshold_curve(
+    logits: Logits, classes: Sequence[str], splits: Splits, ood: str
+) -> dict[str, list[float]]:
     """{split: accuracies} as we add more and more to the logit of a class that the test asks about.
 
     The model learns nothing on the way, so a method that lands on this curve has gained nothing.
     """
-    ood = str(run.ood)
-    asked_about = [name in run.splits[ood].labels for name in run.classes]
-    direction = torch.eye(len(run.classes))[asked_about.index(any(asked_about))]
+    asked_about = [name in splits[ood].labels for name in classes]
+    direction = torch.eye(len(classes))[asked_about.index(any(asked_about))]
     curve: dict[str, list[float]] = {"dev": [], ood: []}
     for offset in torch.linspace(-12, 12, 193):
         for split, accuracies in curve.items():
-            labels = run.splits[split].labels
-            said = answers(logits[split] + offset * direction, run.classes, labels)
+            labels = splits[split].labels
+            said = answers(logits[split] + offset * direction, classes, labels)
             accuracies.append(sum(map(str.__eq__, said, labels)) / len(labels))
     return curve

@@ -83,6 +83,13 @@ def read_all_rows(
     return frame.set_axis(names, axis=1), pairs
 
 
+def read_texts(table: Any, known: Reading) -> Pairs:
+    """Every row's texts, whatever its label may be."""
+    (opened,), reading = open_tables({"train": table}, None, known, {}, every_row=True)
+    opened.roles["label"] = []
+    return label_rows([opened], None, reading, {})[0]
+
+
 def plain_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that have a value, each as a string or a list of strings."""
     plain: dict[str, Any] = {}
@@ -112,7 +119,7 @@ def open_tables(
 
     tables = []
     for name, source in sources.items():
-        title = name if len(sources) > 1 else "the table"
+        title = name if len(sources) > 1 else "your data"
         table = open_table(source, title, expected, flags, () if every_column else in_use)
         table.is_a_tasks = task is not None and table.is_file and task.owns(table.name)
         tables.append(table)

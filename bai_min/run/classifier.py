@@ -110,7 +110,7 @@ class Classifier:
         from .. import reader
 
         if text_b is None and reader.is_table(text_a) and not isinstance(text_a, str):
-            _, pairs = reader.read_all_rows(text_a, known=reader.Reading(**self.reading))
+            pairs = reader.read_texts(text_a, reader.Reading(**self.reading))
             return self.logits(pairs).softmax(dim=1)
         columns = [text_a] if text_b is None else [text_a, text_b]
         for texts in columns:

@@ -38,7 +38,7 @@ class Run(BasicRun):
             given = given.named(task_classes(options), options.model_labels)
         self.files = given.files if given else open_model(options.model)
         _check_model(self.files, options)
-        known = {"classes": given.classes} if given else None
+        known = given.reading if given else None
         all_rows, self.reading = read_rows(options, data, known)
         if "train" not in all_rows:
             raise InputError(f'The data needs a split named "train". It has {list(all_rows)}.')

@@ -21,8 +21,9 @@ _NOT_NEGATIVE = (0, math.inf)
 
 FILE_OPTIONS = "text_a text_b label labels group header encoding sheet keep_split".split()
 MACHINE = "device precision accumulate checkpoint_every".split()
-# These may change when a run resumes. Of those that name files, we compare the content.
+# These may change when a run resumes. Of those that name files or columns, we compare the content.
 _INCIDENTAL = [*MACHINE, "out", "data_dir", "train", "dev", "ood", "partitions"]
+_INCIDENTAL += [name for name in FILE_OPTIONS if name not in ("labels", "group")]
 
 
 def _option(default: Any, help: str, *choices: str, within: Any = None) -> Any:
@@ -54,12 +55,12 @@ class Options(Paper):
     text_a: str | None = _option(None, "the column that holds the text, or the first of two (default: found by its name)")
     text_b: str | None = _option(None, "the column that holds the second text, or none")
     label: str | None = _option(None, "the column that holds each row's class")
-    labels: tuple[str, ...] = _option((), "names for the labels 0, 1 and so on, as in --labels bad good")
+    labels: tuple[str, ...] = _option((), "names for the labels 0, 1 and so on, as in --labels bad good, or for any numbers, as in bad=1 good=2")
     group: str | None = _option(None, "a column that sorts the rows into groups, such as dialects, which are also scored apart; the word negation groups them by whether the last text says no, never, nobody or nothing")
     header: tuple[str, ...] = _option((), "a name for each column, in order, if the file does not name them")
     encoding: str | None = _option(None, "the character set of a file that is not Unicode or Western, such as cp1251")
     sheet: str | None = _option(None, "the sheet to read from an Excel workbook")
-    keep_split: tuple[str, ...] = _option((), "if a column marks the rows as train, test and so on: the mark to keep, one for each such file")
+    keep_split: tuple[str, ...] = _option((), "if a column marks the rows as train, test, rejected or the like: the mark to keep, or all; one for each such column")
 
     model: str = _option(Paper.model, "the pretrained model to fine-tune: a Hugging Face name, a folder, or toy")
     repair: str | None = _option(None, "go on training this finished classifier or run, and keep its last layer")
