@@ -290,11 +290,11 @@ def train(
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0, fused=True)
     # In float16 a small gradient rounds to 0, so this scales the loss up. Otherwise it is idle.
     scaler = torch.amp.GradScaler(run.device.type, 2.0**12, enabled=run.half == torch.float16)
-    saved: dict[str, Any] = {"model": model, "optimizer": optimizer, "scaler": scaler}
+    objects: dict[str, Any] = {"model": model, "optimizer": optimizer, "scaler": scaler}
 
     # Go on from this stage's checkpoint. A step's rows and random numbers depend only on its
     # number, so the result is that of an unbroken run. A finished stage has no steps left.
-    state = _resume(run, name, steps, saved)
+    state = _resume(run, name, steps, objects)
     done = state["step"]
     batches = islice(_endless_batches(rows, inputs["train"].lengths, options), done, None)
     saved_at = time.monotonic()
@@ -320,8 +320,9 @@ def train(
         # The step.
         scaler.unscale_(optimizer)
         norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
-        may_overflow = scaler.get_scale() > 1  # then the scaler skips the step, and scales less
-        _stop_unless_finite(step_loss if may_overflow else step_loss + norm, name, step)
+        _stop_unless_finite(step_loss, name, step)
+        if scaler.get_scale() <= 1:  # if a scaled gradient overflows, the scaler skips the step
+            _stop_unless_finite(norm, name, step)
         state["losses"][step + 1] = step_loss.item()
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         scaler.step(optimizer)
@@ -338,7 +339,7 @@ def train(
             state["looks"].append({"step": step + 1, "accuracy": accuracy})
 
         if time.monotonic() - saved_at >= options.checkpoint_every:
-            run.save(name, state | {key: part.state_dict() for key, part in saved.items()})
+            run.save(name, state | {key: each.state_dict() for key, each in objects.items()})
             saved_at = time.monotonic()
 
     # If we looked, the stage ends with the best weights. Otherwise it ends with the last.
@@ -353,11 +354,11 @@ def train(
     return model
 
 
-def _resume(run: BasicRun, name: str, steps: int, saved: dict[str, Any]) -> dict[str, Any]:
-    """Load the stage's checkpoint into the `saved` objects, and return the rest of its state."""
+def _resume(run: BasicRun, name: str, steps: int, objects: dict[str, Any]) -> dict[str, Any]:
+    """Load the stage's checkpoint into the `objects`, and return the rest of its state."""
     if run.folder and name in run.logits:
         raise InputError(f"Two stages are named {name!r}, and would share a file. Rename one.")
-    model = saved["model"]
+    model = objects["model"]
     state = {"step": 0, "seconds": 0.0, "losses": {}, "looks": [], "best": None, "last": None}
     checkpoint = run.load(name)
     if checkpoint is None or not _fits(checkpoint, model, steps):
@@ -367,10 +368,11 @@ def _resume(run: BasicRun, name: str, steps: int, saved: dict[str, Any]) -> dict
                 torch.distributed.broadcast(tensor, src=0)
         return state
 
-    for key, part in saved.items():
+    for key, each in objects.items():
         if checkpoint.get(key):  # a finished stage keeps only its model
-            part.load_state_dict(checkpoint[key])
-    log.info(f"{stage_title(name)}: resuming after step {checkpoint['step']:,}")
+            each.load_state_dict(checkpoint[key])
+    if checkpoint["step"] < steps:
+        log.info(f"{stage_title(name)}: resuming after step {checkpoint['step']:,}")
     return {key: checkpoint.get(key, start) for key, start in state.items()}
 
 
@@ -402,8 +404,8 @@ def _seed_step(seed: int, step: int, device: torch.device) -> None:
 def _stop_unless_finite(value: Tensor, name: str, step: int) -> None:
     if not value.isfinite():
         raise InputError(
-            f"The loss is not finite at step {step + 1} of {stage_title(name)}. The last good "
-            "checkpoint is kept. Start a new run with a lower lr or penalty, or in float32."
+            f"The loss is not finite at step {step + 1} of {stage_title(name)}. No checkpoint "
+            "has such weights. Start a new run with a lower lr or penalty, or in float32."
         )
 
 
@@ -478,7 +480,8 @@ class BasicRun:
     `splits` has "train" and any others. Without a `tokenizer` and an `encoder` of your own, they
     are those of `options.model`. An encoder maps one dict (input_ids, attention_mask) to features
     (B, H). Give a module, of which each stage trains a copy, or a function that makes a fresh one.
-    `classes` has the order of the logits. With a `folder`, the run keeps checkpoints there.
+    `classes` has the order of the logits. With a `folder`, the run keeps checkpoints there. They
+    cannot tell if an encoder, a loss or environments of your own have changed: use a new one then.
     """
 
     def __init__(
@@ -672,7 +675,9 @@ class BasicRun:
 def _own_folder(folder: str | Path, splits: dict[str, Pairs], options: Hyperparameters) -> Path:
     """A subfolder, so that no other options, rows or edit of this package meet its checkpoints."""
     code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    facts = repr([options, [pairs.sha256() for pairs in splits.values()], code])
+    of_machine = ("device", "precision", "accumulate", "checkpoint_every")  # these may change
+    values = [value for name, value in vars(options).items() if name not in of_machine]
+    facts = repr([values, [pairs.sha256() for pairs in splits.values()], code])
     return Path(folder).expanduser() / hashlib.sha256(facts.encode()).hexdigest()[:8]
 
 

@@ -154,7 +154,8 @@ def test_the_manuals_example_of_the_five_files(copied):
     (code,) = [
         code for code in re.findall(r"(?s)```python\n(.*?)```", page) if "five_files" in code
     ]
-    assert re.search(r"\d\.\d", copied(code))
+    plain, debiased = map(float, re.findall(r"([\d.]+)%", copied(code)))
+    assert plain < 60 and debiased > 75
 
 
 def test_a_basic_runs_folder_keeps_other_options_and_other_files_apart(splits, tmp_path):

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     given = vars(Parser("train", _DESCRIPTION, first, every).parse_args(argv))
     result = fit_given(None, given, is_stored=True)
     if os.environ.get("RANK", "0") == "0":  # of several processes, only the first prints
-        print(as_text([*_story(result), *result.summary(), *_next_steps(result)]))
+        print("\n" + as_text([*_story(result), *result.summary(), *_next_steps(result)]))
 
 
 def _story(result: Result) -> Report:
@@ -54,8 +54,8 @@ def _story(result: Result) -> Report:
             )
     story: Report = [
         "The task is to say whether one sentence follows from another. The true cue is the verb, "
-        f"which is right in {toy.CEILING:.0%} of rows, and no honest model can score more. The "
-        "shortcut is to say yes whenever the words are the same. That works in "
+        f"which gives the right answer in {toy.CEILING:.0%} of rows, so that is the most to "
+        "expect. The shortcut is to say yes whenever the words are the same. That works in "
         f'{options.toy_rates[0]:.0%} of the training rows and of the test "dev", but in only half '
         'of the test "ood" (out of distribution).',
         "\n".join(sorted(examples.values(), reverse=True)),
@@ -70,10 +70,10 @@ def _story(result: Result) -> Report:
     worst = max(failing, key=failing.__getitem__)
     story.append(
         f"The naive model, from ordinary training, gives the shortcut's answer to {agrees:.0%} of "
-        f"the training rows. BAI, the method that removes shortcuts, then split those rows into "
+        f"the training rows. BAI (Bottom-up Automatic Intervention) then split those rows into "
         f"{len(failing)} groups, or environments. One has only {int((env == worst).sum()):,} rows, "
-        f"and the shortcut fails in {failing[worst]:.0%} of them. It trained a new model to "
-        "do well in every one."
+        f"and the shortcut fails in {failing[worst]:.0%} of them. In a fine and a "
+        "coarse round, it trained a new model to do well in every environment."
     )
     return story
 

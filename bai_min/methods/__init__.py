@@ -1,6 +1,7 @@
 """Every method by name, and what each of them needs."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from ..data import InputError, processes
@@ -12,28 +13,24 @@ from ..run.options import FILE_OPTIONS, Options
 from ..run.own_code import PROGRAM, function_named
 from ..run.stratifiers import STRATIFIERS
 from ..train import bai, naive
-from . import adjust, baselines
-from .plus import bai_plus
 
+
+def _on_first_use(module: str, function: str) -> Callable[[Any], Any]:
+    """A function of a file in this folder, which is imported only if a run needs it."""
+    return lambda run: getattr(import_module(f".{module}", __name__), function)(run)
+
+
+# These learn from a second model, which takes the shortcut.
+WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
+_RIVALS = (*WITH_BIAS, "forgettable", "self-debias", "eiil", "jtt", "group-dro", "naive-heads")
 METHODS: dict[str, Callable[[Any], Model]] = {
     "bai": bai,
     "naive": naive,
-    "adjust": adjust.adjust,
-    "bai-plus": bai_plus,
-    "reweight": baselines.reweight,
-    "poe": baselines.poe,
-    "learned-mixin": baselines.learned_mixin,
-    "conf-reg": baselines.conf_reg,
-    "forgettable": baselines.forgettable,
-    "self-debias": baselines.self_debias,
-    "eiil": baselines.eiil,
-    "jtt": baselines.jtt,
-    "group-dro": baselines.group_dro,
-    "naive-heads": baselines.naive_heads,
+    "adjust": _on_first_use("adjust", "adjust"),
+    "bai-plus": _on_first_use("plus", "bai_plus"),
+    **{name: _on_first_use("baselines", name.replace("-", "_")) for name in _RIVALS},
 }
 _BUILT_IN = [*METHODS.values(), *STRATIFIERS.values()]  # a user may add to both
-# These learn from a second model, which takes the shortcut.
-WITH_BIAS = ("reweight", "poe", "learned-mixin", "conf-reg")
 # Their loss is not a sum over rows, or they keep a state that one process must see whole.
 _NEED_WHOLE_BATCHES = ("forgettable", "eiil", "group-dro")
 # They watch a model learn from nothing, or give it new heads.
@@ -134,7 +131,7 @@ def check_method(run: Run) -> None:
     if options.method == "bai":
         require(max(options.envs) <= len(train), "There are more environments than training rows.")
     if options.method == "adjust":
-        adjust.check_shortcuts(run)
+        _on_first_use("adjust", "check_shortcuts")(run)
     if options.method in _NEED_WHOLE_BATCHES:
         remedy = f"Run it in one process without {flag('accumulate')}"
         require(options.accumulate * processes() == 1, f"{method} needs whole batches. {remedy}.")

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from ..data import InputError, Pairs
 from ..irm import Encoder
 from ..output.messages import flag, note
-from ..shortcuts.terms import terms_of
 from ..train import BasicRun
 from .classifier import Classifier, spelled_as
 from .encoders import SIGMOID, Pretrained, Toy, open_model
@@ -91,8 +90,12 @@ class Run(BasicRun):
         if self.borrowed:
             content = save({str(n): m.contiguous() for n, m in self.borrowed.items()})
             data["--partitions"] = {"sha256": sha256(content).hexdigest()}
-        terms = [name for name in options.shortcut if name.startswith("words:")]
-        return data | {name: {"terms": terms_of(name)} for name in terms}
+        for name in options.shortcut:
+            if name.startswith("words:"):
+                from ..shortcuts.terms import terms_of  # only `adjust` needs this file
+
+                data[name] = {"terms": terms_of(name)}
+        return data
 
     def _borrow(self) -> dict[int, Tensor]:
         """The memberships of the finished run that --partitions names."""

@@ -117,8 +117,8 @@ def control(evidence: Evidence) -> list[str]:
     if "moved threshold" not in evidence.measures[0].changes:
         return []
     return [
-        f'"Moved threshold" is the control: {_named(str(evidence.old))}, merely shifted to give '
-        f"each answer as often as {_named(evidence.new)} does."
+        f'"Moved threshold" is {_named(str(evidence.old))}, merely nudged to give each answer as '
+        f"often as {_named(evidence.new)} does. It has learnt nothing, so a real gain must beat it."
     ]
 
 
