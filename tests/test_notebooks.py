@@ -38,7 +38,6 @@ SIZES = {
             "max_train": 200,
             "max_eval": 100,
             "steps": 5,
-            "coarse_steps": 5,
             "tries": 1,
             "stratifier": "by-class",  # or so weak a model's environments split by label
             "out": "runs/mnli",
