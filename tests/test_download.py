@@ -77,6 +77,7 @@ FAULTS = {
     "forbidden": dict(status=403),
     "half-way": dict(sent=TSV[:-12]),
     "half-way, with no checksum": dict(sent=TSV[:-4], checked=False),
+    "at a line's end, with no checksum": dict(sent=TSV[: TSV.index(b"8")], checked=False),
     "a web page": dict(content=b"<html>\n<p>Sign in</p>\n</html>", checked=False),
 }
 
@@ -88,7 +89,7 @@ def test_a_failed_source_leaves_nothing_and_the_next_is_tried(serve, tmp_path, f
         task_files(QQP, tmp_path, only=["train", "dev"])
     assert visible(tmp_path / "qqp") == []
 
-    SOURCES["qqp"].append({"train": serve("a.txt"), "dev": serve("b.txt")})
+    SOURCES["qqp"].append({"train": serve("a.txt"), "dev": serve("b.txt", checked=False)})
     task_files(QQP, tmp_path, only=["train", "dev"])
     assert visible(tmp_path / "qqp") == ["dev.txt", "train.txt"]
 

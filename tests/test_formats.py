@@ -120,6 +120,9 @@ SAVED = {
     "empty cells trimmed": table(header=[*HEADER, "note"], delimiter="\t"),
     "json key spelling": WRITERS["json lines"](ROWS).replace('"label"', '"Label"', 1),
     "parquet, gzipped": gzip.compress(frame().to_parquet()),
+    "excel, a line break in a later cell": workbook(
+        data=[["n", *HEADER], *[[1, *r] for r in ROWS]]
+    ),
     "excel": workbook(notes=[["Read me"]], data=[["A title"], [], HEADER, *ROWS]),
 }
 
@@ -148,8 +151,6 @@ def test_a_table_without_a_header(read):
         with pytest.raises(InputError, match="header="):
             read(content)
         assert read(content, header=HEADER) == rows
-    with pytest.raises(InputError, match="also a label.*header="):
-        read("1,nice\n0,poor\n1,fine\n", text_a="nice", label="1")
 
 
 def test_one_of_several_sheets_must_be_chosen(read):

@@ -34,7 +34,7 @@ PERFECT = {
     "in order": (ANSWERS, DATA),
     "row numbers": (ANSWERS.assign(index=range(6)), DATA.assign(id=range(1, 7))),
     "texts in another order": (shuffled(text=DATA.text, label=TRUTH), DATA),
-    "texts under another name": (shuffled(input=DATA.text), DATA),
+    "ids under another usual name": (shuffled(uid=CODES), DATA.assign(id=CODES)),
     "ids": (shuffled(pairID=[7.0, 8, 9, 10, 11, 12]), DATA.assign(id=range(7, 13)).iloc[1:]),
     "ids that count": (ANSWERS.assign(id=range(6)), DATA.assign(id=range(6)).iloc[ORDER]),
     "ids of an unusual name": (shuffled(ticket=CODES), DATA.assign(ticket=CODES)),
@@ -67,6 +67,8 @@ REFUSED = {
         "order",
     ),
     "shuffled row numbers from 1": (shuffled(index=range(1, 7)), DATA, "order"),
+    "texts under another name": (shuffled(input=DATA.text), DATA, "'input'.*same name"),
+    "ids that the data lacks": (ANSWERS.assign(id=CODES), DATA, "'id'.*only the answers"),
     "true labels in another order": (shuffled(label=TRUTH), DATA, "order"),
     "rounded ids": (
         shuffled(id=["1E+18", "2E+18"] * 3),
@@ -103,6 +105,14 @@ def test_numbers_mean_what_the_labels_do(tmp_path):
     named.to_parquet(tmp_path / "named.parquet")
     pairs, answers = answers_of({"pred": BITS}, tmp_path / "named.parquet")
     assert answers == pairs.labels and answers[:2] == ["pos", "neg"]
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_answers_as_pandas_saves_them(tmp_path, index):
+    ANSWERS.to_csv(tmp_path / "answers.csv", index=index)
+    ANSWERS.to_excel(tmp_path / "answers.xlsx", index=index)
+    for name in ("answers.csv", "answers.xlsx"):
+        assert answers_of(tmp_path / name, DATA)[1] == TRUTH
 
 
 def test_a_pipelines_labels_count_from_0():

@@ -49,7 +49,7 @@ def test_match_label():
     [
         ("Good/good / Good/bad/Good.", {}, "Good/Good/Good/bad/Good"),
         ("Entailment/NEUTRAL", {}, "entailment/neutral"),
-        ("1.0/0/+1/TRUE/NA/?", {}, "1/0/1/1"),
+        ("1.0/0E+00/+1/TRUE/NA/?", {}, "1/0/1/1"),
         ("yes//-/-1/no", {}, "yes/no"),
         ("+/-", {}, "+/-"),
         ("-2/-1/0/1", {}, "-2/-1/0/1"),

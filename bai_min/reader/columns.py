@@ -1,22 +1,25 @@
-"""Which columns hold the texts, the label and the rest, and their cells as text.
+"""Which columns hold the texts, the label and the rest, and which rows are wanted.
 
-A column's role is what it is used for: "text_a", "text_b", "label" or "group".
+A column's role is what it is used for: "text_a", "text_b", "label" or "group". `Table.roles` has
+the keys of each role's columns. A role may have several, which must then agree.
 """
 
 import ast
 import re
 import warnings
 from collections.abc import Mapping
-from itertools import chain, filterfalse
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from ..data import InputError
+from ..data import InputError, Pairs
 from ..output.messages import flag
-from .tables import MAX_BYTES, Table
+from .tables import Table, open_table
 from .tasks import Task, label_key
-from .text import MAX_TEXT, column_key, listed
+from .text import column_key, header_remedy, listed
 
 _PAIRS = [
     ("claim", "evidence"),
@@ -33,42 +36,103 @@ _SINGLES = ["text", "sentence", "texta", "review", "comment", "tweet", "content"
 TEXTS = {*chain(*_PAIRS), *_SINGLES}
 LABELS = "label goldlabel labels isduplicate class target sentiment gold stance".split()
 IDS = ["pairid", "id", "uid", "guid", "idx", "index"]
-EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
+_EXTRA = {"id": IDS, "genre": ["genre"], "heuristic": ["heuristic"], "subcase": ["subcase"]}
+ROLES = ("text_a", "text_b", "label", "group")
 
+# How the name of a split starts, or what an annotation tool writes when a label is reviewed.
+_MARK = re.compile("$|train|dev|val|test|hold|eval|accept|approv|pending|reject|ignor|skip|discard")
 _BYTES_LITERAL = re.compile(r"""\s*(b'(?:[^'\\\n]|\\.)*+'|b"(?:[^"\\\n]|\\.)*+")\s*""")
+_SUBSTITUTE = "laid out as copenlu/fever_gold_evidence, a substitute for the paper's FEVER files"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def choose_columns(
-    table: Table, flags: Mapping[str, Any], task: Task | None, needs_label: bool
-) -> dict[str, list[str]]:
-    """Role -> the keys of its columns. A role may have several, which must then agree."""
-    keys = set(table.keys)
-    roles = ("text_a", "text_b", "label", "group")
-    asked = {role: column_key(flags[role]) for role in roles if role in flags}
-    if task:  # whatever a file calls its two texts, they answer to the task's names as well
-        aliases = dict(zip(task.texts, chain(*_pairs(keys)[:1]), strict=False))
-        asked |= {r: aliases[key] for r, key in asked.items() if key in aliases.keys() - keys}
-    named = {role: key for role, key in asked.items() if key in keys}
-    if len(set(named.values())) < len(named):
-        raise column_error(table, f"{', '.join(map(flag, named))} must name different columns")
+@dataclass
+class Reading:
+    """How a run's data was read. It is stored with the run, so that later tables agree with it."""
 
-    free = keys - {named.get("label"), named.get("group")}
-    if table.pairs is not None:
-        free &= {"texta", "textb", "label", *named.values()}
-    columns = _text_columns(table, free, asked, named)
-    usual_labels = [key for key in LABELS if key in free - set(named.values())]
-    if not usual_labels and {"1string", "quality"} <= keys:
-        usual_labels = ["quality"]
-    columns["label"] = [named["label"]] if "label" in named else usual_labels
-    if needs_label and not columns["label"]:
-        raise column_error(table, f"found no labels. Give {flag('label', 'NAME')}")
-    if "group" in named:
-        columns["group"] = [named["group"]]
-    return columns
+    classes: list[str] = field(default_factory=list)  # in the order of the model's outputs
+    numbers: dict[str, str] = field(default_factory=dict)  # such as {"1": "awful", "2": "poor"}
+    flags: dict[str, Any] = field(default_factory=dict)
+    texts: list[str] = field(default_factory=list)  # the first table's columns of texts
 
 
-def _pairs(keys: set[str]) -> list[tuple[str, str]]:
+def open_tables(
+    sources: Mapping[str, Any],
+    task: Task | None,
+    known: Reading | None,
+    given: dict[str, Any],
+    to_answer: bool = False,
+    every_column: bool = False,
+) -> tuple[list[Table], Reading]:
+    """The tables with their roles, and a Reading for `label_rows` to complete.
+
+    A flag applies to the tables that it fits. One that is `given` now must fit some table, and one
+    that is `known` from a run need not. Tables `to_answer` keep all their rows, and need no labels.
+    """
+    known = known or Reading()
+    flags = plain_flags(known.flags | {"keep_split": None, "sheet": None}) | given
+    asked = {role: column_key(flags[role]) for role in ROLES if role in flags}
+    expected = {*TEXTS, *LABELS, *asked.values()} - {"none", asked.get("group")}
+    needed = None if to_answer or every_column else {*expected, *asked.values(), *IDS, *_EXTRA}
+
+    tables = []
+    for name, source in sources.items():
+        title = name if len(sources) > 1 else "your data"
+        tables.append(open_table(source, title, expected, flags, needed))
+        _take_named_columns(tables[-1], asked, task)
+    _refuse_unused(tables, given)
+    for table in tables:
+        _find_texts(table, asked)
+        _find_label(table, is_needed=not to_answer)
+    if not to_answer or "keep_split" in given:
+        _keep_splits(tables, given.get("keep_split", []))
+
+    texts = _text_names(tables[0])
+    model_texts = known.texts or (task.texts if task else texts)
+    if "text_b" in given or asked.get("text_b") == "none":
+        model_texts = texts
+    for table in tables:
+        if len(_text_names(table)) != len(model_texts):
+            raise _text_error(table, f"its texts must be like {listed(model_texts)}")
+    classes = list(known.classes or (task.labels if task else ()))
+    return tables, Reading(classes, dict(known.numbers), flags, texts)
+
+
+def plain_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that have a value, each as a string or a list of strings."""
+    plain: dict[str, Any] = {}
+    for name, value in flags.items():
+        if value is not None and name in ("labels", "header", "keep_split"):
+            plain[name] = [value] if isinstance(value, str) else [str(item) for item in value]
+        elif value is not None:
+            plain[name] = str(value)
+    return {name: value for name, value in plain.items() if value}
+
+
+def _take_named_columns(table: Table, asked: dict[str, str], task: Task | None) -> None:
+    pairs = _usual_pairs(set(table.keys))
+    # Whatever a file calls its two texts, they answer to the task's names as well.
+    aliases = dict(zip(task.texts, pairs[0], strict=True)) if task and pairs else {}
+    for role, key in asked.items():
+        if key not in table.keys:
+            key = aliases.get(key, key)
+        if [key] in table.roles.values():
+            raise table.column_error(f"{flag(role)} names a column that another flag names too")
+        if key in table.keys and (role, key) != ("text_b", "none"):
+            table.roles[role] = [key]
+        if role in table.roles or (role, key) in [("text_b", "none"), ("group", "negation")]:
+            table.used.add(role)
+
+
+def _refuse_unused(tables: list[Table], given: dict[str, Any]) -> None:
+    used = {"labels", "keep_split"}.union(*(table.used for table in tables))  # those two come later
+    for name, value in given.items():
+        if name not in used:
+            typed = flag(name, *value) if isinstance(value, list) else flag(name, value)
+            raise tables[0].column_error(f"{typed} does not fit. Correct it, or leave it out")
+
+
+def _usual_pairs(keys: set[str]) -> list[tuple[str, str]]:
     pairs = [(a, b) for a, b in _PAIRS if a in keys and b in keys]
     if not pairs and {"context", "hypothesis"} <= keys:  # ANLI's
         return [("context", "hypothesis")]
@@ -76,143 +140,153 @@ def _pairs(keys: set[str]) -> list[tuple[str, str]]:
     return [pair for pair in pairs if pair[0] == "claim"] or pairs
 
 
-def _text_columns(
-    table: Table, free: set[str], asked: dict[str, str], named: dict[str, str]
-) -> dict[str, list[str]]:
-    first, second = named.get("text_a"), named.get("text_b")
+def _find_texts(table: Table, asked: dict[str, str]) -> None:
+    """Give the usual columns to the texts that no flag has named in this table."""
+    first, second = table.roles.get("text_a"), table.roles.get("text_b")
+    free = set(table.keys).difference(table.roles.get("label", []), table.roles.get("group", []))
+    pairs = _usual_pairs(free)
+    pairs = [(a, b) for a, b in pairs if first in (None, [a]) and second in (None, [b])]
     is_single = asked.get("text_b") == "none"
-    pairs = [(a, b) for a, b in _pairs(free) if first in (None, a) and second in (None, b)]
-    singles = [key for key in _SINGLES if key in free and key != second]
-    choose = f"Give {flag('text_a', 'NAME')} and {flag('text_b', 'NAME')}, or "
-    choose += f"{flag('text_b', 'none')} for single texts"
 
-    # Flags that pick or swap the texts of another table leave it open which to take here.
-    is_unusual = is_single or asked.get("text_a") in {b for _, b in _PAIRS}
-    if pairs and is_unusual and "text_a" in asked and not first:
-        raise column_error(table, f"there is no column {asked['text_a']!r}. {choose}")
-    firsts = [first] if first else [a for a, _ in pairs] or singles
-    if second and not firsts:
-        firsts = sorted(free & TEXTS - {second})
-    if not firsts:
-        raise column_error(table, f"found no texts. {choose}")
-    if is_single:
-        return {"text_a": firsts}
-    if second or pairs:
-        return {"text_a": firsts, "text_b": [second] if second else [b for _, b in pairs]}
-    if free & TEXTS - {*firsts, *_SINGLES}:
-        raise column_error(table, f"one text or two could be meant. {choose}")
-    return {"text_a": firsts}
+    # If the flags pick or swap the texts of another table, it is open which to take here.
+    is_swapped = any(asked.get("text_a") == b for _, b in _PAIRS)
+    if pairs and not first and "text_a" in asked and (is_single or is_swapped):
+        raise _text_error(table, f"there is no column {asked['text_a']!r}")
+    if pairs:
+        first = first or [a for a, _ in pairs]
+        second = second or [b for _, b in pairs]
+    usual = sorted(TEXTS) if second else _SINGLES
+    first = first or [key for key in usual if key in free and [key] != second]
+    if not first:
+        hint = f"Nested fields are not read: export a flat table. {header_remedy()}"
+        raise InputError(f"{_text_error(table, 'found no texts')} {hint}")
+    if not second and not is_single and (free & TEXTS).difference(first, _SINGLES):
+        raise _text_error(table, "one text or two could be meant")
+    table.roles["text_a"] = first
+    if second and not is_single:
+        table.roles["text_b"] = second
 
 
-def column_error(table: Table, problem: str) -> InputError:
-    message = f"{table.name}: {problem}. Its columns are {listed(table.frame.columns)}."
-    if any(isinstance(value, Mapping) for value in table.frame.iloc[0]):
-        message += " Fields within fields are not read: export a flat table."
-    elif table.has_header_line and len({*TEXTS, *LABELS}.intersection(table.keys)) < 2:
-        message += (
-            f" If those are a row, name the columns, as in {flag('header', 'text', 'label')}."
-        )
-    return InputError(message)
+def _text_error(table: Table, problem: str) -> InputError:
+    return table.column_error(
+        f"{problem}. Give {flag('text_a', 'NAME')} and {flag('text_b', 'NAME')}, or "
+        f"{flag('text_b', 'none')} for single texts"
+    )
+
+
+def _text_names(table: Table) -> list[str]:
+    return [table.column_name(role) for role in ("text_a", "text_b") if role in table.roles]
+
+
+def _find_label(table: Table, is_needed: bool) -> None:
+    free = set(table.keys).difference(*table.roles.values())
+    usual = [key for key in LABELS if key in free]
+    if not usual and "1string" in table.keys and "quality" in free:
+        usual = ["quality"]
+    if usual:
+        table.roles.setdefault("label", usual)
+    if is_needed and "label" not in table.roles:
+        raise table.column_error(f"found no labels. Give {flag('label', 'NAME')}")
+
+
+def _keep_splits(tables: list[Table], wanted: list[str]) -> None:
+    """A column may mark rows as train and test, or as accepted and rejected. The user chooses."""
+    mixed = [(table, *column) for table in tables for column in _mixed_marks(table).items()]
+    if wanted and not mixed:
+        raise InputError(f"No column marks several splits. Leave out {flag('keep_split')}.")
+    for number, (table, position, marks) in enumerate(mixed):
+        mark = wanted[number].casefold() if len(wanted) == len(mixed) else None
+        if mark in marks:
+            cells = table.cells(position)
+            table.frame = table.frame.loc[[cell.strip().casefold() == mark for cell in cells]]
+        elif mark != "all":
+            raise InputError(
+                f"{table.name}: the column {table.frame.columns[position]!r} marks rows as "
+                f"{listed(sorted(marks))}. Say which to keep, or all, once for each such column: "
+                f"{flag('keep_split', *['MARK'] * len(mixed))}."
+            )
+
+
+def _mixed_marks(table: Table) -> dict[int, set[str]]:
+    """Position -> marks, for each unused column that is called "split" or holds only such marks."""
+    mixed = {}
+    for position, key in enumerate(table.keys):
+        if key in chain(*table.roles.values()):
+            continue
+        values = table.frame.iloc[:, position].dropna()
+        are_marks = all(isinstance(v, str) and _MARK.match(v.strip().casefold()) for v in values)
+        if are_marks or key in ("split", "datasplit"):
+            mixed[position] = {cell.strip().casefold() for cell in table.cells(position)}
+    return {position: marks for position, marks in mixed.items() if len(marks) > 1}
+
+
+def spelled_rows(table: Table) -> Pairs:
+    """Every row, with its label as the table spells it. A row without a text has no label."""
+    _join_evidence(table)
+    texts = {role: role_cells(table, role) for role in ("text_a", "text_b") if role in table.roles}
+    labels = role_cells(table, "label") if "label" in table.roles else [""] * len(table.frame)
+    extra = {}
+    if table.pairs is not None:  # a program made them, so they stay as they are
+        extra = dict(table.pairs.extra)
+    else:
+        for role, column in texts.items():
+            texts[role] = list(map(mended, column))
+            labels = [y if text.strip() else "" for text, y in zip(column, labels, strict=True)]
+        for name, usual in _EXTRA.items():
+            found = [table.keys.index(key) for key in usual if key in table.keys]
+            if found:
+                extra[name] = [cell.strip() for cell in table.cells(found[0])]
+    extra = {name: column for name, column in extra.items() if any(column)}
+    return Pairs(texts["text_a"], texts.get("text_b"), labels, extra, table.name, table.remark)
 
 
 def role_cells(table: Table, role: str) -> list[str]:
-    """The cells of a role's columns. They must agree, wherever a row has more than one of them."""
+    """The cells of a role's columns. They must agree, wherever several of them are filled."""
     first, *others = [i for i, key in enumerate(table.keys) if key in table.roles[role]]
-    texts = cells(table, first)
-    is_absent = table.frame.iloc[:, first].isna().tolist() if others else []
+    cells = table.cells(first, strict=True)
+    simplify = label_key if role == "label" else str
     for other in others:
-        is_there = table.frame.iloc[:, other].notna().tolist()
-        for row, text in enumerate(cells(table, other)):
-            if not is_there[row] or text == texts[row]:
-                continue
-            if is_absent[row] and not texts[row]:
-                texts[row] = text
-            elif role != "label" or label_key(text) != label_key(texts[row]):
+        for row, cell in enumerate(table.cells(other, strict=True)):
+            if not cells[row]:
+                cells[row] = cell
+            elif cell and simplify(cell) != simplify(cells[row]):
                 both = listed(table.frame.columns[[first, other]])
                 remedy = f"Choose with {flag(role, 'NAME')}, or remove one"
                 raise table.error(row, f"the columns {both} differ. {remedy}.")
-    return texts
+    return cells
 
 
-def extra_cells(table: Table) -> dict[str, list[str]]:
-    """The optional columns of Pairs. An id or a genre is not worth a refusal."""
-    extra = {}
-    for role, usual in EXTRA.items():
-        found = [table.keys.index(key) for key in usual if key in table.keys]
-        if found:
-            extra[role] = [cell.strip() for cell in cells(table, found[0], strict=False)]
-    return extra
-
-
-def cells(table: Table, position: int, strict: bool = True) -> list[str]:
-    """A column as a CSV would spell it. Unless `strict`, any value will do."""
-    name = table.frame.columns[position]
-    texts = table.frame.iloc[:, position].tolist()
-    is_evidence = strict and column_key(name) == "evidence"
-    for row, value in enumerate(texts):
-        try:
-            if type(value) is not str:
-                texts[row] = _evidence(table, value) if is_evidence else _as_text(value, strict)
-        except (ValueError, RecursionError) as error:
-            raise table.error(row, f"{name!r} cannot be read: {error}.") from None
-
-    lengths = list(map(len, texts))
-    if (strict and max(lengths, default=0) > MAX_TEXT) or sum(lengths) > MAX_BYTES:
-        limits = f"{MAX_TEXT:,} characters a text, or 2 GB in all"
-        row = lengths.index(max(lengths))
-        raise table.error(row, f"{name!r} is past the limit of {limits}. Shorten it.")
-    try:
-        "".join(filterfalse(str.isascii, texts)).encode()
-    except UnicodeEncodeError:  # half of an emoji, which JSON can hold, would stop a tokenizer
-        return [_SURROGATE.sub("\ufffd", text) for text in texts]
-    return texts
-
-
-def _as_text(value: Any, strict: bool) -> str:
-    if hasattr(value, "tolist"):  # a number or an array of numpy's or torch's
-        value = value.tolist()
-    if isinstance(value, list | tuple | set) and len(value) <= 1:
-        value = next(iter(value), None)  # annotation tools write ["good"], as there may be several
-    if isinstance(value, list | tuple | set | Mapping):
-        if strict:
-            raise ValueError("it holds several values or nested fields. Give one value a cell")
-        return str(value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, bytes):
-        return value.decode(errors="strict" if strict else "replace")
-    return "" if pd.isna(value) else str(value)
-
-
-def _evidence(table: Table, value: Any) -> str:
+def _join_evidence(table: Table) -> None:
     """FEVER's evidence may be a list. Each item is a sentence, or [page, line, sentence]."""
-    if not pd.api.types.is_list_like(value):
-        return _as_text(value, strict=True)
-    sentences = []
-    for item in value:
-        if pd.api.types.is_list_like(item) and len(item) > 2:
-            item = list(item)[2]
-            table.remark = (
-                "laid out as copenlu/fever_gold_evidence, a substitute for the paper's FEVER files"
-            )
-        if not isinstance(item, str):
-            raise ValueError(
-                "it holds pointers into Wikipedia and no evidence text, as FEVER's raw files do. "
-                f"Use a copy with the sentences, as {flag('task', 'fever')} does"
-            )
-        sentences.append(item)
-    return " ".join(sentences)
+    if "evidence" not in chain(*table.roles.values()):
+        return
+    position = table.keys.index("evidence")
+    values = table.frame.iloc[:, position].tolist()
+    for row, value in enumerate(values):
+        if not is_list_like(value):
+            continue
+        sentences = []
+        for item in value:
+            if is_list_like(item) and len(item) > 2:
+                item = list(item)[2]
+                table.remark = _SUBSTITUTE
+            if not isinstance(item, str):
+                remedy = f"Use a copy with the sentences, as {flag('task', 'fever')} does"
+                raise table.error(row, f"it has no evidence text, as in raw FEVER. {remedy}.")
+            sentences.append(item)
+        values[row] = " ".join(sentences)
+    table.frame.isetitem(position, pd.Series(values, table.frame.index, object))
 
 
-def decode_literals(texts: list[str]) -> list[str]:
-    """The texts within b'...'. The script that made PAWS-QQP wrote Python's repr of bytes."""
-    matches = zip(texts, map(_BYTES_LITERAL.fullmatch, texts), strict=True)
-    return [_decode_literal(match) if match else text for text, match in matches]
-
-
-def _decode_literal(match: re.Match[str]) -> str:
+def mended(text: str) -> str:
+    """The text within b'...', if any. The script that made PAWS-QQP wrote the repr of bytes."""
+    if not text.isascii():  # half of an emoji, which JSON can hold, would stop a tokenizer
+        text = _SURROGATE.sub("\ufffd", text)
+    match = _BYTES_LITERAL.fullmatch(text)
+    if not match:
+        return text
     try:
         with warnings.catch_warnings(action="error"):
             return ast.literal_eval(match[1].encode().decode("ascii", "backslashreplace")).decode()
     except (SyntaxError, ValueError):
-        return match[0]  # no repr after all
+        return text  # no repr after all

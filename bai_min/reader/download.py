@@ -1,8 +1,6 @@
 """Find a task's files in the data folder, and download those that are missing."""
 
-import json
 import os
-import shutil
 import socket
 import sys
 import zipfile
@@ -11,12 +9,13 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.request import urlopen
 
+import pandas as pd
 from filelock import FileLock
 from torch.hub import download_url_to_file
 
 from ..data import InputError
-from ..output.files import write_text
 from ..output.messages import flag, note
 from . import read_pairs
 from .tasks import UNOFFICIAL_PAWS, Task
@@ -28,7 +27,9 @@ _HUB = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/") +
 @dataclass(frozen=True)
 class Remote:
     url: str
-    sha256: str | None = None  # without one, the file must at least read as the task's data
+    sha256: str | None = (
+        None  # without one, it must have its stated length and read as the task's data
+    )
     member: str | None = None  # the file wanted from a zip archive
 
 
@@ -191,31 +192,35 @@ def _download(task: Task, split: str, remote: Remote, work: Path) -> Path:
     """Download one split into `work`, and return a file that reads as the task's data."""
     suffix = Path(remote.url.split("?")[0]).suffix
     path = work / (split + suffix)
-    fetched = work / "archive" if remote.member else path  # an archive holds several splits
-    timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(30)  # torch would wait for ever on a silent server
+    archive = work / "archive"  # which holds several splits
     try:
-        if not fetched.exists():
-            note(f"Downloading {remote.url}")
-            download_url_to_file(remote.url, str(fetched), remote.sha256)
+        if not archive.exists():
+            _fetch(remote, archive if remote.member else path)
         if remote.member:
-            with zipfile.ZipFile(fetched) as archive, path.open("wb") as copy:
-                shutil.copyfileobj(archive.open(remote.member), copy)
+            with zipfile.ZipFile(archive) as members:
+                path.write_bytes(members.read(remote.member))
         pairs = read_pairs(path, task)
     except (OSError, HTTPException, ValueError, RuntimeError) as error:  # the last is a checksum's
         raise InputError(f"{remote.url}: {str(error).replace(str(path), 'the answer')}") from None
-    finally:
-        socket.setdefaulttimeout(timeout)
     if suffix in _SUFFIXES:
         return path
 
     # Keep only the columns in use: MNLI's parse trees are four fifths of it.
-    columns = {
-        task.texts[0]: pairs.text_a,
-        task.texts[1]: pairs.text_b or [],
-        "label": pairs.labels,
-    }
-    columns |= pairs.extra
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    write_text(path.with_suffix(".jsonl"), "".join(json.dumps(row) + "\n" for row in rows))
-    return path.with_suffix(".jsonl")
+    columns = {task.texts[0]: pairs.text_a, task.texts[1]: pairs.text_b, "label": pairs.labels}
+    path = path.with_suffix(".jsonl")
+    pd.DataFrame(columns | pairs.extra).to_json(path, orient="records", lines=True)
+    return path
+
+
+def _fetch(remote: Remote, path: Path) -> None:
+    note(f"Downloading {remote.url}")
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(30)  # torch would wait for ever on a silent server
+    try:
+        download_url_to_file(remote.url, str(path), remote.sha256)
+        if not remote.sha256:  # torch does not notice a download that ends early
+            with urlopen(remote.url) as answer:
+                if path.stat().st_size < int(answer.headers.get("Content-Length", 0)):
+                    raise OSError("the download was cut short")
+    finally:
+        socket.setdefaulttimeout(timeout)

@@ -15,11 +15,10 @@ from torch import Tensor
 from ..data import InputError, Pairs
 from ..output.files import as_csv, unguard
 from ..output.messages import flag, note
-from . import Reading, label_rows, open_tables, plain_flags, usable_rows
-from .columns import IDS, LABELS, TEXTS, cells, column_error, decode_literals, role_cells
-from .labels import FRACTION, Column, class_of, classes_of, is_scale, name_labels, parse_labels
+from .columns import IDS, LABELS, TEXTS, Reading, mended, open_tables, plain_flags, role_cells
+from .labels import FRACTION, Column, label_rows, name_labels, parse_labels, usable_rows
 from .tables import Table, open_table
-from .tasks import TASKS, Task
+from .tasks import TASKS, Task, class_of, label_key
 from .text import listed
 
 _PREDICTIONS = "prediction predicted predictedlabel predlabel pred predictions preds ypred".split()
@@ -48,29 +47,30 @@ def read_predictions(
     They are real if the file has each class's probability. Otherwise they are one-hot.
     """
     flags = plain_flags(flags)
-    (data,), reading = open_tables({"table": table}, task, None, flags)
+    (data,), reading = open_tables({"table": table}, task, None, flags, every_column=True)
     expected = {*_PREDICTIONS, *LABELS, *IDS, *TEXTS, *data.roles["label"]}
-    file = open_table(predictions, "the predictions", expected, {"encoding": flags.get("encoding")})
+    encoding = {"encoding": flags.get("encoding")}
+    file = open_table(predictions, "the predictions", expected, encoding, needed=None)
     position = _answer_column(file, data)
-    answers = [unguard(cell).strip() for cell in cells(file, position)]
+    answers = [unguard(cell).strip() for cell in file.cells(position, strict=True)]
 
-    # Beside 0 and others, -1 is a class if the program answers so, and otherwise no label.
     truth = Column(data, role_cells(data, "label"))
-    is_open = not (reading.classes or "labels" in flags or truth.words or data.class_names)
-    if is_open and "-1" in truth.numbers and not is_scale(truth.numbers):
+    labels = flags.get("labels", [])
+    if not (task or labels or truth.words or data.class_names) and truth.has_doubtful_minus_one():
+        # It is a class if the program answers so, and otherwise no label.
         unused = {"-1"} - Column(file, answers).numbers
-        flags["labels"] = list(classes_of(truth.numbers - unused))
-    (pairs,) = label_rows([data], task, reading, flags)
-    rows = usable_rows(data, pairs)
-    lines = _join(file, position, answers, data, pairs, rows)
+        labels = sorted(truth.numbers - unused, key=int)
+    (pairs,) = label_rows([data], task, reading, labels)
+
+    lines = _join(file, position, answers, data, pairs)
     pairs = pairs.take(list(lines))
     file.frame = file.frame.iloc[list(lines.values())]
     answers = [answers[line] for line in lines.values()]
     is_like_the_data = data.roles["text_a"][0] in file.keys and "pred" not in file.keys[position]
     if is_like_the_data and answers == [truth.cells[row] for row in lines]:
-        raise column_error(file, "it repeats the true labels. Add a column called prediction")
+        raise file.column_error("it repeats the true labels. Add a column called prediction")
 
-    classes, answers = _name_answers(file, answers, pairs, task, reading, flags)
+    classes, answers = _name_answers(file, answers, pairs, task, reading, labels)
     chosen = torch.tensor([classes.index(answer) for answer in answers])
     shares = _probabilities(file, classes)
     if shares is not None and torch.equal(shares.argmax(1), chosen):
@@ -80,56 +80,48 @@ def read_predictions(
 
 def _answer_column(file: Table, data: Table) -> int:
     """The danger is a column called "label", which may hold the answers or the true labels."""
-    keys = file.keys
-    could = [i for i in range(len(keys)) if not _is_scores(cells(file, i, strict=False))]
-    found = [i for i, key in enumerate(keys) if key == "prediction"]
-    found = found or [i for i in could if keys[i] in _PREDICTIONS]
-    found = found or [i for i in could if "pred" in keys[i]]
-    if not found:
-        found = [i for i in could if keys[i] in (*LABELS, *data.roles["label"])]
-        unexplained = [i for i in could if keys[i] not in (*LABELS, *IDS, *TEXTS, *data.keys, "")]
-        found += unexplained if found else []
+    keys = {i: key for i, key in enumerate(file.keys) if not _is_scores(file.cells(i))}
+    found = [i for i, key in enumerate(file.keys) if key == "prediction"]
+    found = found or [i for i, key in keys.items() if key in _PREDICTIONS]
+    found = found or [i for i, key in keys.items() if "pred" in key]
+    if not found and set(keys.values()) <= {*LABELS, *IDS, *TEXTS, *data.keys, ""}:
+        found = [i for i, key in keys.items() if key in (*LABELS, *data.roles["label"])]
     if len(found) != 1:
-        raise column_error(file, "call the column of the answers prediction, in a header line")
+        raise file.column_error("call the column of the answers prediction")
     note(f"{file.name}: the predictions are the column {file.frame.columns[found[0]]!r}")
     return found[0]
 
 
 def _is_scores(column: list[str]) -> bool:
-    return any(FRACTION.fullmatch(cell) and cell.rstrip("0")[-1] not in ".," for cell in column)
+    decimals = filter(FRACTION.fullmatch, column)
+    return any(FRACTION.fullmatch(label_key(cell)) for cell in decimals)  # 1.0 is no score
 
 
 def _plain(column: list[str]) -> list[str]:
     """Without what saving changes. pandas turns the id 7 into 7.0 as soon as one id is missing."""
-    texts = (" ".join(cell.lstrip("'").split()) for cell in decode_literals(column))
+    texts = (" ".join(mended(cell).lstrip("'").split()) for cell in column)
     return [text[:-2] if re.fullmatch(r"[0-9]+\.0", text) else text for text in texts]
 
 
 def _join(
-    file: Table, position: int, answers: list[str], data: Table, pairs: Pairs, rows: list[int]
+    file: Table, position: int, answers: list[str], data: Table, pairs: Pairs
 ) -> dict[int, int]:
     """Row of the data -> row of the file. They must agree in every id and text that both have."""
-    ours = {key: _plain(cells(data, i, strict=False)) for i, key in enumerate(data.keys)}
-    theirs = {key: _plain(cells(file, i, strict=False)) for i, key in enumerate(file.keys)}
-    del theirs[file.keys[position]]
-    if any(cell.startswith(_MADE_UP) for cell in theirs.get("pairid", ())):
-        ours["pairid"] = _plain(_ids(pairs))
-    elif "id" in pairs.extra:  # which `predictions_csv` calls pairID
-        ours["pairid"] = _plain(pairs.extra["id"])
-    links = _links(theirs, ours, data)
+    theirs = {key: _plain(file.cells(i)) for i, key in enumerate(file.keys) if i != position}
+    ours = _our_columns(data, pairs, theirs)
+    shared = [key for key in theirs if key in ours and key not in ("", *data.roles["label"])]
+    links = [key for key in shared if _tells_rows_apart(key, ours[key])]
     their_keys = [tuple(theirs[key][i] for key in links) for i in range(len(answers))]
-    our_keys = [tuple(ours[key][i] for key in links.values()) for i in range(len(pairs))]
+    our_keys = [tuple(ours[key][i] for key in links) for i in range(len(pairs))]
 
-    for order in (rows, range(len(pairs))):  # a file may have answers for the dropped rows too
-        if their_keys == [our_keys[row] for row in order]:
-            if not links:
-                _check_order(
-                    file, data, theirs, {key: [ours[key][i] for i in order] for key in ours}
-                )
-            line_of = {row: line for line, row in enumerate(order)}
-            return {row: line_of[row] for row in rows}
+    rows = usable_rows(data, pairs)
+    order = range(len(pairs)) if len(answers) == len(pairs) else rows  # dropped rows may have some
+    if their_keys == [our_keys[row] for row in order]:
+        if not links:
+            _check_order(file, theirs, {key: [ours[key][i] for i in order] for key in ours})
+        return {row: line for line, row in enumerate(order) if pairs.labels[row]}
     if not links:
-        raise _no_join(file, data, f"it has {len(answers):,} answers for {len(rows):,} rows")
+        raise _no_join(file, f"it has {len(answers):,} answers for {len(rows):,} rows")
 
     with_key = [row for row in rows if any(our_keys[row])] or rows
     if len(with_key) < len(rows):
@@ -141,57 +133,49 @@ def _join(
         different = {answers[line] for line in lines_of[row_key]}
         if len(different) != 1:
             count = "different answers" if different else "no answer"
-            raise _no_join(file, data, f"it has {count} for {listed(links)} = {listed(row_key)}")
+            raise _no_join(file, f"it has {count} for {listed(links)} = {listed(row_key)}")
     return {row: lines_of[our_keys[row]][0] for row in with_key}
 
 
-def _links(theirs: _Columns, ours: _Columns, data: Table) -> dict[str, str]:
-    """A column of the file -> the same column of the data, for those that tell rows apart."""
-    texts = [*data.roles["text_a"], *data.roles.get("text_b", ())]
-    telling = {}
-    for key, column in ours.items():
-        values = set(column) - {""}
-        is_varied = 2 * len(values) > len(column) - column.count("") and not _is_scores(column)
-        if values and (key in texts or key in IDS or is_varied) and key not in data.roles["label"]:
-            telling[key] = values
+def _our_columns(data: Table, pairs: Pairs, theirs: _Columns) -> _Columns:
+    """The data's columns. Its texts and ids also answer to the names that saved answers use."""
+    ours = {"texta": pairs.text_a, "textb": pairs.text_b or []}
+    ids = pairs.extra.get("id", [])
+    ours |= {key: ids for key in IDS if key in theirs and not _are_row_numbers(theirs[key])}
+    ours |= {key: data.cells(i) for i, key in enumerate(data.keys)}
+    has_made_up_ids = any(cell.startswith(_MADE_UP) for cell in theirs.get("pairid", ()))
+    ours["pairid"] = _ids(pairs) if has_made_up_ids else ids
+    return {key: _plain(column) for key, column in ours.items() if column}
 
-    links = {}
+
+def _tells_rows_apart(key: str, column: list[str]) -> bool:
+    filled = [cell for cell in column if cell]
+    is_varied = 2 * len(set(filled)) > len(filled) and not _is_scores(filled)
+    return bool(filled) and (key in IDS or key in TEXTS or is_varied)
+
+
+def _check_order(file: Table, theirs: _Columns, ours: _Columns) -> None:
+    """With no ids, the answers are taken in order, unless a column leaves that in doubt."""
     for key, column in theirs.items():
-        if key and key in telling:
-            links[key] = key
-        elif telling and key not in LABELS and not _counts(column) and not _is_scores(column):
-            # Under another name, a column is known by its values. An id or a text must be found.
-            values = set(column)
-            shares = {k: len(values & telling[k]) / len(telling[k]) for k in telling}
-            best = max(shares, key=lambda other: shares[other])
-            if shares[best] > 0.5 or key in TEXTS or (key in IDS and "pairid" in telling):
-                links[key] = best
-    return links
-
-
-def _check_order(file: Table, data: Table, theirs: _Columns, ours: _Columns) -> None:
-    """With no ids, the answers are taken in order, unless some column speaks against that."""
-    for key, column in theirs.items():
-        if _counts(column) and column not in ours.values():
-            # Row numbers or ids? It does not matter, if neither file has such a column shuffled.
-            counters = [column, *filter(_counts, ours.values())]
+        if key in ours:  # such as the true labels
+            is_sound = list(map(label_key, column)) == list(map(label_key, ours[key]))
+        elif _are_row_numbers(column):  # or are they ids? No matter, if neither file is shuffled.
+            counters = [column, *filter(_are_row_numbers, ours.values())]
             is_sound = all(counter == sorted(counter, key=int) for counter in counters)
-        else:  # such as the true labels, which the two may spell in different ways
-            both = set(zip(column, ours.get(key, column), strict=True))
-            is_swapped = any(a != b and (b, a) in both for a, b in both)
-            is_sound = (len(both) == len(set(column)) and not is_swapped) or _is_scores(column)
+        else:
+            is_sound = not _tells_rows_apart(key, column)
         if not is_sound:
-            raise _no_join(file, data, f"by its column {key!r}, the rows may be in another order")
+            raise _no_join(file, f"by its column {key!r}, the rows may be in another order")
 
 
-def _counts(column: list[str]) -> bool:
+def _are_row_numbers(column: list[str]) -> bool:
     """Whether a column holds 0, 1, 2... or 1, 2, 3..., in any order."""
     return any(set(column) == set(map(str, range(start, len(column) + start))) for start in (0, 1))
 
 
-def _no_join(file: Table, data: Table, problem: str) -> InputError:
+def _no_join(file: Table, problem: str) -> InputError:
     return InputError(
-        f"{file.name} does not fit {data.name}: {problem}. Give both files a column of the same "
+        f"{file.name} does not fit the data: {problem}. Give both files a column of the same "
         "name with a different id for each row, or give only the answers, in the order of the rows."
     )
 
@@ -202,34 +186,29 @@ def _name_answers(
     pairs: Pairs,
     task: Task | None,
     reading: Reading,
-    flags: dict[str, Any],
+    labels: list[str],
 ) -> tuple[list[str], list[str]]:
     """The classes, and each answer as one of them. Its numbers mean what the labels' do."""
-    labels = flags.get("labels", [])
     classes = reading.classes
     merged = [name for name in set(pairs.labels) if name.startswith("non-") and name[4:] in classes]
-    column = Column(file, answers)
+    names: Sequence[str] = ()
     if "non-entailment" in merged:  # HANS takes the answers of a model with MNLI's three classes
         classes = list(dict.fromkeys([*classes, *TASKS["mnli"].labels]))
-        column = Column(file, answers, () if labels else TASKS["mnli"].labels)
-    if (
-        all(re.fullmatch("LABEL_[0-9]+", answer) for answer in answers)
-        and answers[0] not in classes
-    ):
+        names = () if labels else TASKS["mnli"].labels
+    if all(re.fullmatch("LABEL_[0-9]+", answer) and answer not in classes for answer in answers):
         # A Hugging Face pipeline counts a model's outputs from 0, however the data is numbered.
         names = parse_labels(labels)[0] or list(reading.numbers.values())
         if not names and not task and "0" not in classes:
             remedy = f"Give {flag('labels')} with the classes in the order of the model's outputs"
-            raise file.error(
-                0, f"{answers[0]!r} is none of the classes {listed(classes)}. {remedy}."
-            )
-        column = Column(file, [answer.removeprefix("LABEL_") for answer in answers], names)
+            raise file.error(0, f"{answers[0]!r} is none of {listed(classes)}. {remedy}.")
+        answers = [answer.removeprefix("LABEL_") for answer in answers]
+
+    column = Column(file, answers, names)
     (meaning,) = name_labels([column], task, replace(reading, classes=classes), labels)
     for spelling, name in meaning.items():
         if not name:
             raise column.error(column.keys[spelling], "is no answer. Give a class on each line.")
-
-    answers = [meaning[cell] for cell in column.cells]
+    answers = [meaning[cell] for cell in answers]
     if len(merged) == 1 and set(pairs.labels) <= {merged[0], merged[0][4:]}:
         kept = merged[0][4:]
         return [kept, merged[0]], [kept if answer == kept else merged[0] for answer in answers]

@@ -22,6 +22,10 @@ class Task:
     numbered: bool = True  # whether the publishers' integer labels count through `labels`
     texts: tuple[str, str] = ("premise", "hypothesis")
 
+    @property
+    def numbers(self) -> dict[str, str]:
+        return {str(n): name for n, name in enumerate(self.labels)} if self.numbered else {}
+
     def owns(self, path: str) -> bool:
         """Whether a file lies where the task's own do, as mnli/train.jsonl."""
         split = Path(path).name.lower().split(".")[0]
@@ -61,9 +65,9 @@ _SYNONYMS = {
     "duplicate": ("duplicates", "duplicated", "is duplicate", "paraphrase", "equivalent"),
 }
 _USUAL_NAME = {word: name for name, words in _SYNONYMS.items() for word in (name, *words)}
+_INITIALS = {"e": "entailment", "n": "neutral", "c": "contradiction"}  # ANLI's
 
-_WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(\.0+|,00?)?")  # 1, +1, 1.0 or 1,0
-_SCIENTIFIC = re.compile(r"[+-]?[0-9](\.[0-9]+)?e\+?[0-9]{1,2}")  # 1.0e+00, from numpy.savetxt
+_DECIMAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+|(\.[0-9]+)?e[+-][0-9]+)|\+[0-9]+")  # 1.0, 1e+00 or +1
 # Only between words, so that the grades "A" and "A-" stay apart.
 _SEPARATOR = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 
@@ -75,18 +79,14 @@ def label_key(name: str) -> str:
     name = name.replace("\N{MINUS SIGN}", "-")
     name = "".join(c for c in name if unicodedata.category(c) != "Cf")  # Cf are invisible
     name = re.sub(r"(?<=\w)\.$", "", name.strip())  # a final period
-
-    number = _WHOLE_NUMBER.fullmatch(name)
-    if number:
-        return number[1]
-    if _SCIENTIFIC.fullmatch(name) and float(name).is_integer():
-        return str(int(float(name)))
+    if _DECIMAL.fullmatch(name):
+        return str(float(name)).removesuffix(".0")
     return _SEPARATOR.sub(" ", name)
 
 
 def _meaning(name: str) -> str:
     """What synonyms share: "NEI" and "not enough info", or "non-paraphrase" and "not_duplicate"."""
-    key = re.sub(r"^(-?[0-9]*\.[0-9]*?)0+$", r"\1", label_key(name))  # 0.50 is 0.5
+    key = label_key(name)
     if key in _USUAL_NAME:
         return _USUAL_NAME[key]
     if key.startswith(("non", "not")):
@@ -106,3 +106,11 @@ def match_label(name: str, known: Sequence[str]) -> str | None:
         if matches:
             return matches[0] if len(matches) == 1 else None
     return None
+
+
+def class_of(name: str, classes: Sequence[str]) -> str | None:
+    """The class that `name` spells. As in HANS, "non-" and a class will do too."""
+    found = match_label(name, classes) or match_label(name, [f"non-{c}" for c in classes])
+    if not found and match_label("entailment", classes):
+        return match_label(_INITIALS.get(label_key(name), name), classes)
+    return found
