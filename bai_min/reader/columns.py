@@ -236,7 +236,6 @@ def spelled_rows(table: Table) -> Pairs:
             found = [table.keys.index(key) for key in usual if key in table.keys]
             if found:
                 extra[name] = [cell.strip() for cell in table.cells(found[0])]
-    extra = {name: column for name, column in extra.items() if any(column)}
     return Pairs(texts["text_a"], texts.get("text_b"), labels, extra, table.name, table.remark)
 
 

@@ -81,6 +81,7 @@ def label_rows(
         pairs.labels = [meaning[cell] for cell in column.cells]
         if "group" in column.table.roles:
             pairs.extra["group"] = _groups(column.table)
+        pairs.extra = {name: cells for name, cells in pairs.extra.items() if any(cells)}
         if column.table.pairs is None:
             _say_what_was_read(column, meaning)
     return all_pairs
