@@ -141,6 +141,8 @@ def _parse(name: str, lines: list[str], start: int, separator: str) -> _Rows:
     line = start + 1
     try:
         for row in reader:
+            if len(row) * _MAX_ROWS > _MAX_CELLS:  # narrower rows cannot pass a limit
+                check_size(name, len(rows), len(row))
             if any(map(str.strip, row)):
                 rows[line] = tuple(row)  # which the garbage collector need not visit
             line = start + reader.line_num + 1
