@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN = .venv/bin
 
-.PHONY: run test notebooks slides site lint
+.PHONY: run test notebooks slides site check-site lint
 
 run: .venv/ready
 	$(BIN)/python -m bai_min.train $(ARGS)
@@ -19,7 +19,11 @@ slides: .venv/site
 	$(BIN)/python notebooks/publish.py slides
 
 site: .venv/site
-	$(BIN)/python notebooks/publish.py site
+	$(BIN)/python notebooks/publish.py site $(ARGS)
+
+# Opens every page and slide of the site in the chromium on your PATH.
+check-site: .venv/browser
+	$(BIN)/python -m pytest slides/test_in_browser.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/python -m pip install --quiet ruff==0.17.8 mypy==2.5.0
@@ -35,4 +39,8 @@ lint: .venv/ready
 # Only the first build of the slides or the site needs a network.
 .venv/site: .venv/ready
 	$(BIN)/python -m pip install --quiet --editable ".[site]"
+	touch $@
+
+.venv/browser: .venv/site
+	$(BIN)/python -m pip install --quiet --editable ".[browser]"
 	touch $@

@@ -1,7 +1,8 @@
-"""A Sphinx extension with what a lecture needs beyond Markdown: `lesson-figure` and `notes`."""
+"""A Sphinx extension with what a lecture needs beyond Markdown: its figures and its notes."""
 
 import functools
 import html
+from pathlib import Path
 
 from _figures import _find_figures
 from docutils import nodes
@@ -9,11 +10,24 @@ from docutils.parsers.rst import directives
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
+_DRAWN = Path(__file__).resolve().parents[1] / "drawn"
 _figures = functools.cache(_find_figures)
 
 
 def _raw(text: str) -> nodes.raw:
     return nodes.raw("", text, format="html")
+
+
+class _SlideFigure(SphinxDirective):
+    """Show a figure that slides/draw.py has saved."""
+
+    required_arguments = 1
+
+    def run(self) -> list[nodes.Node]:
+        path = _DRAWN / f"{self.arguments[0]}.html"
+        if not path.exists():
+            raise self.error(f"There is no drawn/{path.name}. Run: python slides/draw.py")
+        return [nodes.container("", _raw(path.read_text("utf-8")), classes=["slide-figure"])]
 
 
 class _LessonFigure(SphinxDirective):
@@ -43,7 +57,7 @@ class _LessonFigure(SphinxDirective):
         if kind == "picture":
             return [_raw(f'<img alt="{html.escape(alt)}" src="data:image/png;base64,{output}">')]
         if kind == "slider":
-            return [_raw(f"<div data-prevent-swipe>{output}</div>")]
+            return [_raw(f'<div class="slider">{output}</div>')]
         if kind == "table":
             return self.parse_text_to_nodes(output)
         return [nodes.paragraph(text=line) for line in output.splitlines()]
@@ -59,5 +73,6 @@ class _Notes(SphinxDirective):
 
 
 def setup(app: Sphinx) -> None:
+    app.add_directive("slide-figure", _SlideFigure)
     app.add_directive("lesson-figure", _LessonFigure)
     app.add_directive("notes", _Notes)

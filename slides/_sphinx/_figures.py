@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-_LESSONS = sorted(Path(__file__).resolve().parents[2].glob("notebooks/0*.ipynb"))
+_LESSONS = sorted(Path(__file__).resolve().parents[2].glob("notebooks/[0-9]*.ipynb"))
 
 
 class _Figure(NamedTuple):

@@ -17,9 +17,9 @@ html_copy_source = False
 html_permalinks = False
 
 revealjs_html_theme = "revealjs-simple"
-revealjs_static_path = ["static"]
+revealjs_static_path = ["static", "../static"]
 revealjs_style_theme = "slides.css"  # most of reveal.js's own themes load a font from the web
-revealjs_script_files = ["slides.js"]
+revealjs_script_files = ["slides.js", "sliders.js"]
 revealjs_script_plugins = [{"name": "RevealNotes", "src": "revealjs/plugin/notes/notes.js"}]
 revealjs_script_conf = """{
     ...slideSize(),

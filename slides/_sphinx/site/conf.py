@@ -11,7 +11,7 @@ root_doc = "README"
 
 # The sidebar's headings, and the pages under each. The manual's order is that of docs/README.md.
 contents = {
-    "Course": ["notebooks/README", "notebooks/0*", "notebooks/glossary"],
+    "Course": ["notebooks/README", "notebooks/[0-9]*", "notebooks/glossary"],
     "Lectures": ["slides/lecture*"],
     "Learn the method": ["docs/README", "docs/equations"],
     "Reproduce the paper": ["docs/results", "docs/data", "docs/runs", "docs/performance"],
@@ -22,15 +22,19 @@ contents = {
         "docs/adjust",
         "docs/verdict",
     ],
-    "Extend the code": ["docs/methods", "docs/bai-plus", "docs/layout", "docs/*", "CONTRIBUTING"],
+    "Extend the code": ["docs/methods", "docs/bai-plus", "docs/layout", "docs/*"],
+    "Contribute": ["CONTRIBUTING", "CHANGELOG"],
     "Instructors": [
         "slides/README",
         "assignments/README",
         "assignments/handouts/README",
         "assignments/handouts/*",
+        "assignments/project/*",
     ],
-    "Answers": ["notebooks/answers/*"],
+    "The lessons' answers": ["notebooks/answers/*"],
 }
+if "answers" in tags:  # noqa: F821  (Sphinx sets it)
+    contents["Instructors"].append("assignments/answers")
 _pages = [root_doc, *(pattern for patterns in contents.values() for pattern in patterns)]
 include_patterns = [page + suffix for page in _pages for suffix in (".md", ".ipynb")]
 exclude_patterns = [".*", "**/.*", "build", "runs", "**/runs"]
@@ -45,9 +49,9 @@ suppress_warnings = ["myst.header"]  # the answers skip a level of headings
 html_title = project
 html_theme = "furo"
 html_math_renderer = "svg"
-html_static_path = ["static"]
+html_static_path = ["static", "../static"]
 html_css_files = ["site.css"]
-html_js_files = ["site.js"]
+html_js_files = ["site.js", "sliders.js"]
 html_copy_source = False
 html_show_copyright = False
 html_show_search_summary = False  # a page that is opened from the disk cannot read the others

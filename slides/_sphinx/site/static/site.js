@@ -1,15 +1,32 @@
-// A table that is too wide for the screen would hide its last columns, which often hold the
-// control. Such a table shows each row as a list of "column: value" instead.
-function fitTables() {
-  for (const table of document.querySelectorAll(".table-wrapper table")) {
-    const headers = [...table.querySelectorAll("thead th")].map((cell) => cell.textContent.trim());
-    for (const cell of table.querySelectorAll("td")) {
-      cell.dataset.column = headers[cell.cellIndex] ?? "";
-    }
-    table.classList.remove("stacked");
-    const wrapper = table.closest(".table-wrapper");
-    table.classList.toggle("stacked", wrapper.scrollWidth > wrapper.clientWidth + 1);
+// On a phone, a table that is too wide would hide its last columns, which often hold the control.
+// Such a table shows each row as a list of "column: value" instead, unless that list would be long.
+const LONGEST_LIST = 7;
+
+function fitTable(table) {
+  const headers = [...table.querySelectorAll("thead th")].map((cell) => cell.textContent.trim());
+  for (const cell of table.querySelectorAll("td")) {
+    cell.dataset.column = headers[cell.cellIndex] ?? "";
+  }
+  table.classList.remove("stacked");
+  const isTooWide = table.scrollWidth > table.parentElement.clientWidth + 1;
+  const onPhone = matchMedia("(max-width: 46em)").matches;
+  table.classList.toggle("stacked", onPhone && isTooWide && headers.length <= LONGEST_LIST);
+}
+
+// Phones show no scroll bar, so whatever still goes on past the edge says so.
+function markScrolling() {
+  const scrolls = (box) =>
+    box.scrollWidth > box.clientWidth + 1 && /auto|scroll/.test(getComputedStyle(box).overflowX);
+  document.querySelectorAll(".scroll-sign").forEach((sign) => sign.remove());
+  for (const box of [...document.querySelectorAll("article :is(div, pre)")].filter(scrolls)) {
+    box.insertAdjacentHTML("beforebegin", '<p class="scroll-sign">Scroll sideways for more →</p>');
   }
 }
-document.addEventListener("DOMContentLoaded", fitTables);
-window.addEventListener("resize", fitTables);
+
+function fitPage() {
+  document.querySelectorAll("article table").forEach(fitTable);
+  markScrolling();
+}
+document.addEventListener("DOMContentLoaded", fitPage);
+document.addEventListener("toggle", fitPage, { capture: true }); // a folded cell opens
+window.addEventListener("resize", fitPage);
