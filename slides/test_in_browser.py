@@ -21,6 +21,11 @@ CUT_OFF = """() => [...document.querySelectorAll("article *:not(svg *)")].filter
         || (clips && element.scrollWidth > element.clientWidth + 1);
 }).map((element) => element.outerHTML.slice(0, 100))"""
 
+UNFOLD = """(summary) => summary.parentElement.open || new Promise((done) => {
+    summary.parentElement.ontoggle = () => done();
+    summary.click();
+})"""
+
 # What leaves the slide, its picture or the screen, lies under an arrow, or is a small label.
 SLIDE_FAULTS = """() => {
     const slide = Reveal.getCurrentSlide();
@@ -124,7 +129,12 @@ def go_to_slider(page):
 
 
 def test_no_page_is_cut_off_on_a_phone(site, visit):
-    cut_off = {name: visit(name).evaluate(CUT_OFF) for name in pages_of(site)}
+    cut_off = {}
+    for name in pages_of(site):
+        page = visit(name)
+        for folded in page.locator("article summary").all():
+            folded.evaluate(UNFOLD)
+        cut_off[name] = page.evaluate(CUT_OFF)
     assert len(cut_off) > 40
     assert {name: parts for name, parts in cut_off.items() if parts} == {}
 

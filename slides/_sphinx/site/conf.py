@@ -29,7 +29,6 @@ contents = {
         "assignments/README",
         "assignments/handouts/README",
         "assignments/handouts/*",
-        "assignments/project/*",
     ],
     "The lessons' answers": ["notebooks/answers/*"],
 }

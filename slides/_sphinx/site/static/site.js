@@ -9,8 +9,21 @@ function fitTable(table) {
   }
   table.classList.remove("stacked");
   const isTooWide = table.scrollWidth > table.parentElement.clientWidth + 1;
+  const texts = [...table.querySelectorAll("td p")];
+  const isSqueezed = texts.some((text) => text.offsetHeight > 1.3 * text.offsetWidth);
   const onPhone = matchMedia("(max-width: 46em)").matches;
-  table.classList.toggle("stacked", onPhone && isTooWide && headers.length <= LONGEST_LIST);
+  const isShort = headers.length <= LONGEST_LIST;
+  table.classList.toggle("stacked", onPhone && isShort && (isTooWide || isSqueezed));
+}
+
+// A plot of several panels would shrink until its labels cannot be read, so it scrolls instead.
+function keepReadable(plot) {
+  const width = Number(plot.getAttribute("width"));
+  if (width < 700) return;
+  const box = Object.assign(document.createElement("div"), { className: "wide-plot" });
+  plot.replaceWith(box);
+  box.append(plot);
+  plot.style.minWidth = `${0.7 * width}px`;
 }
 
 // Phones show no scroll bar, so whatever still goes on past the edge says so.
@@ -27,6 +40,9 @@ function fitPage() {
   document.querySelectorAll("article table").forEach(fitTable);
   markScrolling();
 }
-document.addEventListener("DOMContentLoaded", fitPage);
+document.addEventListener("DOMContentLoaded", () => {
+  document.querySelectorAll(".cell_output img").forEach(keepReadable);
+  fitPage();
+});
 document.addEventListener("toggle", fitPage, { capture: true }); // a folded cell opens
 window.addEventListener("resize", fitPage);
