@@ -44,7 +44,7 @@ SIZES = {
         },
         "FOLDERS": {"mnli": "runs/mnli"},  # so that the last section has a finished run to open
     },
-    "06_is_the_gain_real": {"SEEDS": [0], "TEST_ROWS": 300},
+    "06_is_the_gain_real": {"SEEDS": [0], "ROWS": 2000, "TEST_ROWS": 300},
     "08_real_shortcuts": {"DEV_ROWS": 100, "STEPS": 3},
     "09_prompted_models": {"NLI_ROWS": 30, "TEST_REVIEWS": 12, "SEEDS": [0]},
     "10_artifacts": {"ROWS": 200, "DEV_ROWS": 100, "EPOCHS": 2, "SEEDS": [0, 1]},
@@ -138,7 +138,8 @@ def test_it_runs_and_its_claims_hold(path, tmp_path):
     if reason := why_skipped(path):
         pytest.skip(reason)
     notebook = with_answers(path, SIZES.get(path.stem, {}) | tiny_models(path, tmp_path))
-    notebook.cells.insert(0, new_code_cell(WATCH_THE_SEED))
+    if "transformers.pipeline" not in "".join(code_of(path)):  # it draws a seed, and never uses it
+        notebook.cells.insert(0, new_code_cell(WATCH_THE_SEED))
     execute(notebook)
     notebook = nbformat.reads(nbformat.writes(notebook).replace(str(tmp_path), "tiny"), 4)
     assert faults(notebook) == []
