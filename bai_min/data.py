@@ -274,7 +274,7 @@ def progress(items: Iterable[Any], title: str, **more: Any) -> Iterable[Any]:
     """The items, under a bar that shows the time left. A log file gets it every half minute."""
     is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     seconds = 0.5 if is_watched else 30
-    is_quiet = log.level > logging.INFO or rank() > 0
+    is_quiet = not title or log.level > logging.INFO or rank() > 0
     timing = dict(delay=seconds, mininterval=seconds, maxinterval=seconds)
     return tqdm(items, title, leave=False, disable=is_quiet, **timing, **more)
 

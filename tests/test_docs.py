@@ -24,7 +24,7 @@ def anchors(page):
 
 @pytest.mark.parametrize(
     "page, number, printed",
-    [("methods", 0, "| smoothed"), ("methods", 1, "worst group"), ("runs", 0, "entailment']")],
+    [("methods", 0, "| smoothed"), ("verdict", 0, "Use BAI"), ("runs", 0, "entailment']")],
 )
 def test_the_example_runs(page, number, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
