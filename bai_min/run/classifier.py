@@ -100,7 +100,7 @@ class Classifier:
             rows = (tokens.lengths == length).nonzero()[:, 0]
             tokens.max_length = length  # so that the width is not rounded up either
             size = max(batch_size * 128 // max(length, 128), 1)  # long rows need more memory
-            logits[rows] = predict(self.module, tokens, rows, size, title)
+            logits[rows] = predict(self.module, tokens, rows, size, title="")
         if not logits.isfinite().all():
             raise InputError(f"{self.name} gives NaN or infinity. Restore it, or train it again.")
         return logits
