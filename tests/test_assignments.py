@@ -735,3 +735,20 @@ def test_bad_arguments_are_refused_and_nothing_is_overwritten(starter, tmp_path)
         status, _, errors = run(*args)
         assert status == 2 and reason in errors
     assert read(starter / "bai_min" / "irm.py") == before
+
+
+def test_the_grader_expands_what_the_shell_has_not(tmp_path, monkeypatch, capsys):
+    for name in ("ann", "bo [late]"):
+        (tmp_path / "submissions" / name).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "assignments")
+
+    def graded(pattern):
+        monkeypatch.setattr(sys, "argv", ["grade.py", pattern])
+        runpy.run_path(str(ROOT / "assignments/grade.py"))["main"]()
+        return re.findall(r"(?m)^(\S.*): 0 of", capsys.readouterr().out)
+
+    assert graded("submissions/*") == ["ann", "bo [late]"]
+    assert graded("submissions/bo [late]") == ["bo [late]"]
+    with pytest.raises(SystemExit, match="2"):
+        graded("nothing/*")

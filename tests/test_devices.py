@@ -3,8 +3,6 @@
 import json
 import multiprocessing
 import re
-import runpy
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -233,23 +231,6 @@ def test_the_backend_of_gpus_takes_the_cpus_tensors_too(monkeypatch, has_nccl, b
 def test_each_allocators_words_for_no_memory(message, raised):
     with pytest.raises(raised), devices.on_device(torch.device("mps")):
         raise RuntimeError(message)
-
-
-def test_the_grader_expands_what_the_shell_has_not(tmp_path, monkeypatch, capsys):
-    for name in ("ann", "bo [late]"):
-        (tmp_path / "submissions" / name).mkdir(parents=True)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT / "assignments")
-
-    def graded(pattern):
-        monkeypatch.setattr(sys, "argv", ["grade.py", pattern])
-        runpy.run_path(str(ROOT / "assignments/grade.py"))["main"]()
-        return re.findall(r"(?m)^(\S.*): 0 of", capsys.readouterr().out)
-
-    assert graded("submissions/*") == ["ann", "bo [late]"]
-    assert graded("submissions/bo [late]") == ["bo [late]"]
-    with pytest.raises(SystemExit, match="2"):
-        graded("nothing/*")
 
 
 @pytest.fixture
