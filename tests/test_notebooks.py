@@ -137,11 +137,13 @@ def test_the_first_four_need_no_data():
 def test_it_runs_and_its_claims_hold(path, tmp_path):
     if reason := why_skipped(path):
         pytest.skip(reason)
-    notebook = with_answers(path, SIZES.get(path.stem, {}) | tiny_models(path, tmp_path))
+    models = {variable: f"tiny/{variable}" for variable in tiny_models(path, tmp_path)}
+    notebook = with_answers(path, SIZES.get(path.stem, {}) | models)
+    copy = f"import shutil\n_ = shutil.copytree({str(tmp_path)!r}, 'tiny')"  # so no path is shown
+    notebook.cells.insert(0, new_code_cell(copy))
     if "transformers.pipeline" not in "".join(code_of(path)):  # it draws a seed, and never uses it
         notebook.cells.insert(0, new_code_cell(WATCH_THE_SEED))
     execute(notebook)
-    notebook = nbformat.reads(nbformat.writes(notebook).replace(str(tmp_path), "tiny"), 4)
     assert faults(notebook) == []
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     said = [output.get("text", "") for output in outputs]

@@ -54,7 +54,7 @@ def test_the_first_line_comes_before_torch_is_imported():
 
 def test_the_toys_story_fits_one_screen_and_its_figures_are_the_runs(command):
     status, out, err = command(main)
-    assert status == 0 and len((err + out).splitlines()) <= 45
+    assert status == 0 and (err + out).count("\n") <= 45  # a progress bar is drawn over, by "\r"
     assert max(map(len, out.splitlines())) <= 100
     (folder,) = Path("runs").iterdir()
     sizes = re.findall(r'"env_sizes": \[([^]]*)', (folder / "metrics.json").read_text())[0]
