@@ -331,10 +331,10 @@ def train(
         state["step"] = step + 1
         state["seconds"] += time.monotonic() - started
 
-        # Look at the model, and remember its weights if they beat every earlier look.
+        # Look at the model, and remember its weights unless an earlier look scored higher.
         if step + 1 in looks:
             accuracy = _look(run, model, inputs)
-            if all(accuracy > look["accuracy"] for look in state["looks"]):
+            if all(accuracy >= look["accuracy"] for look in state["looks"]):
                 state["best"] = copy.deepcopy(model.state_dict())
             state["looks"].append({"step": step + 1, "accuracy": accuracy})
 

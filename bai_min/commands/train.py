@@ -68,12 +68,13 @@ def _story(result: Result) -> Report:
     env = result.partitions[options.envs[0]].argmax(dim=1)
     failing = {e: float(fails[env == e].float().mean()) for e in env.unique().tolist()}
     worst = max(failing, key=failing.__getitem__)
+    rounds = "a fine and a coarse round" if options.envs[1:] else "one round"
     story.append(
         f"The naive model, from ordinary training, gives the shortcut's answer to {agrees:.0%} of "
         f"the training rows. BAI (Bottom-up Automatic Intervention) then split those rows into "
         f"{len(failing)} groups, or environments. One has only {int((env == worst).sum()):,} rows, "
-        f"and the shortcut fails in {failing[worst]:.0%} of them. In a fine and a "
-        "coarse round, it trained a new model to do well in every environment."
+        f"and the shortcut fails in {failing[worst]:.0%} of them. In {rounds}, it trained a new "
+        "model to do well in every environment."
     )
     return story
 
