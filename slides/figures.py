@@ -328,6 +328,31 @@ def coarse_slider(figure: Figure, lesson: Lesson, penalty: float) -> None:
 # Lecture 3
 
 
+@picture(5)
+def dev_against_hans(figure: Figure, lesson: Lesson) -> None:
+    """As the naive model's threshold moves, it gains on HANS and loses on dev. BAI lies above
+    that curve."""
+    ax = figure.subplots()
+    ax.plot(*lesson.curve.T, color=_GREY, label="threshold moved")
+    for (name, point), marker in zip(lesson.points.items(), "os", strict=True):
+        ax.plot(*point, marker, color=colour(name.split()[0]), ms=20, label=name)
+    ax.set(xlabel="accuracy on dev (%)", ylabel="on HANS (%)")
+    ax.legend(loc="lower left")
+
+
+@picture(5)
+def depth(figure: Figure, lesson: Lesson) -> None:
+    """BAI's gain on HANS, for reference models of growing depth."""
+    ax = figure.subplots()
+    for place, runs in enumerate(lesson.STORED.values()):
+        gains = (torch.tensor(runs) - torch.tensor(lesson.AS_GIVEN))[:, 1]
+        ax.barh(place, gains.mean(), 0.6, color=_BLUE if place else _GREY)
+        ax.plot(gains, [place] * len(gains), "o", color="white", mec="black", mew=2)
+    ax.axvline(0, color="black", lw=1.5)
+    ax.set_yticks(range(len(lesson.STORED)), lesson.STORED)
+    ax.set(xlabel="gain on HANS (points)", ylim=(len(lesson.STORED) - 0.5, -0.5))
+
+
 @table(6)
 def constant_answer(lesson: Lesson) -> list[list]:
     rows = [["Accuracy on PAWS (%)", "All pairs", "Not duplicates", "Duplicates"]]

@@ -31,6 +31,8 @@ SIZES = {
         "ROWS": 2000,
         "TEST_ROWS": 200,
         "STEPS": 60,
+        "REFERENCE_ROWS": 150,
+        "LAYERS": [1],
         "EXPERIMENT": {
             "task": "mnli",
             "preset": "laptop",
