@@ -320,9 +320,8 @@ def train(
         # The step.
         scaler.unscale_(optimizer)
         norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
-        _stop_unless_finite(step_loss, name, step)
-        if scaler.get_scale() <= 1:  # if a scaled gradient overflows, the scaler skips the step
-            _stop_unless_finite(norm, name, step)
+        may_overflow = scaler.get_scale() > 1  # then the scaler skips the step, and scales less
+        _stop_unless_finite(step_loss if may_overflow else step_loss + norm, name, step)
         state["losses"][step + 1] = step_loss.item()
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         scaler.step(optimizer)
@@ -331,10 +330,10 @@ def train(
         state["step"] = step + 1
         state["seconds"] += time.monotonic() - started
 
-        # Look at the model, and remember its weights unless an earlier look scored higher.
+        # Look at the model, and remember its weights if they beat every earlier look.
         if step + 1 in looks:
             accuracy = _look(run, model, inputs)
-            if all(accuracy >= look["accuracy"] for look in state["looks"]):
+            if all(accuracy > look["accuracy"] for look in state["looks"]):
                 state["best"] = copy.deepcopy(model.state_dict())
             state["looks"].append({"step": step + 1, "accuracy": accuracy})
 

@@ -273,14 +273,6 @@ def test_selection_keeps_the_best_look_and_says_so(splits, split):
     assert ("ORACLE" in result.table()) == (split == "ood")
 
 
-def test_among_equal_looks_selection_keeps_the_most_trained_model(splits):
-    # One text under both labels: whatever the model says, it scores a half.
-    tied = splits | {"dev": Pairs(["so"] * 2, ["so"] * 2, sorted(set(splits["dev"].labels)))}
-    chosen, last = (fit(tied, model="toy", epochs=1, select=rule) for rule in ("dev", "last"))
-    assert {look["accuracy"] for look in chosen.metrics["stages"][-1]["looks"]} == {0.5}
-    assert_close(chosen.logits["final"], last.logits["final"])
-
-
 def test_the_schedule_is_the_usual_one_without_its_first_step_at_zero():
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
     usual = transformers.get_linear_schedule_with_warmup(optimizer, 10, 100).lr_lambdas[0]
