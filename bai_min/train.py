@@ -320,8 +320,10 @@ def train(
         # The step.
         scaler.unscale_(optimizer)
         norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
-        may_overflow = scaler.get_scale() > 1  # then the scaler skips the step, and scales less
-        _stop_unless_finite(step_loss if may_overflow else step_loss + norm, name, step)
+        if scaler.get_scale() > 1:  # a scaled gradient may overflow: the scaler then skips the step
+            _stop_unless_finite(step_loss, name, step)
+        else:  # one check of the sum covers both, so a GPU waits only once
+            _stop_unless_finite(step_loss + norm, name, step)
         state["losses"][step + 1] = step_loss.item()
         optimizer.param_groups[0]["lr"] = lr * warm_up_then_decay(step, steps)
         scaler.step(optimizer)

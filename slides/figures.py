@@ -334,8 +334,8 @@ def dev_against_hans(figure: Figure, lesson: Lesson) -> None:
     that curve."""
     ax = figure.subplots()
     ax.plot(*lesson.curve.T, color=_GREY, label="threshold moved")
-    for (name, point), marker in zip(lesson.points.items(), "os", strict=True):
-        ax.plot(*point, marker, color=colour(name.split()[0]), ms=20, label=name)
+    ax.plot(*lesson.points["naive model"], "o", color=colour("naive"), ms=20, label="naive model")
+    ax.plot(*lesson.points["BAI"], "s", color=colour("bai"), ms=20, label="BAI")
     ax.set(xlabel="accuracy on dev (%)", ylabel="on HANS (%)")
     ax.legend(loc="lower left")
 
@@ -344,9 +344,11 @@ def dev_against_hans(figure: Figure, lesson: Lesson) -> None:
 def depth(figure: Figure, lesson: Lesson) -> None:
     """BAI's gain on HANS, for reference models of growing depth."""
     ax = figure.subplots()
-    for place, runs in enumerate(lesson.STORED.values()):
-        gains = (torch.tensor(runs) - torch.tensor(lesson.AS_GIVEN))[:, 1]
-        ax.barh(place, gains.mean(), 0.6, color=_BLUE if place else _GREY)
+    for place, (name, runs) in enumerate(lesson.STORED.items()):
+        changes = torch.tensor(runs) - torch.tensor(lesson.AS_GIVEN)  # (seeds, 2): dev, then HANS
+        gains = changes[:, 1]
+        color = _GREY if name == "plain training" else _BLUE
+        ax.barh(place, gains.mean(), 0.6, color=color)
         ax.plot(gains, [place] * len(gains), "o", color="white", mec="black", mew=2)
     ax.axvline(0, color="black", lw=1.5)
     ax.set_yticks(range(len(lesson.STORED)), lesson.STORED)

@@ -68,7 +68,7 @@ def _story(result: Result) -> Report:
     env = result.partitions[options.envs[0]].argmax(dim=1)
     failing = {e: float(fails[env == e].float().mean()) for e in env.unique().tolist()}
     worst = max(failing, key=failing.__getitem__)
-    rounds = "a fine and a coarse round" if options.envs[1:] else "one round"
+    rounds = "a fine and a coarse round" if len(options.envs) > 1 else "one round"
     story.append(
         f"The naive model, from ordinary training, gives the shortcut's answer to {agrees:.0%} of "
         f"the training rows. BAI (Bottom-up Automatic Intervention) then split those rows into "
