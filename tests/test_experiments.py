@@ -148,6 +148,19 @@ def test_one_environment_without_a_penalty_is_plain_training():
     torch.testing.assert_close(plain["fine"], plain["reference"], atol=1e-4, rtol=0)
 
 
+def test_the_caption_names_the_rows_that_are_our_variant():
+    def row(method, reference):
+        run = made_up(0.8)
+        run["config"] |= dict(method=method, reference=reference)
+        return [run | {"scores": {method: run["scores"]["m"]}}]
+
+    # The preset gives the naive row that option too, to no effect.
+    results = {"naive": row("naive", "shallow"), "theirs": row("bai", "naive")}
+    assert "variant" not in report.table("paper", results)[0]
+    caption, _ = report.table("paper", results | {"ours": row("bai", "shallow")})
+    assert 'In "ours", the method is our variant' in caption
+
+
 def test_the_table_by_hand():
     results = {
         "bai": [made_up(0.80), made_up(0.82, 1)],

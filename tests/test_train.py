@@ -203,6 +203,7 @@ def test_bai_finds_its_environments_by_the_shallow_reference(tiny_bert, splits):
     features = predict(irm.Bottom(run.new_model().encoder), run.tokens["train"])
     assert_close(result.reference, stratify.shallow_logits(features, run.labels, 2))
     assert list(result.scores) == ["naive", "moved threshold", "bai"]
+    assert "our variant" in result.table() and "our variant" not in fit(splits, **options).table()
     with pytest.raises(InputError, match="reference_layer=1 or less"):
         fit(splits, **options, reference="shallow", reference_layer=2)
 
