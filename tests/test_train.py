@@ -274,6 +274,18 @@ def test_selection_keeps_the_best_look_and_says_so(splits, split):
     assert ("ORACLE" in result.table()) == (split == "ood")
 
 
+def test_of_tied_looks_the_earliest_is_kept(splits, monkeypatch):
+    run, seen = Run(Options(model="toy", select="dev"), splits), []
+
+    def look(run, model, inputs):
+        seen.append(copy.deepcopy(model.state_dict()))
+        return [0.5, 0.7, 0.7, 0.6][len(seen) - 1]
+
+    monkeypatch.setattr(train, "_look", look)
+    model = train.train(run, "stage", run.new_model(), train.cross_entropy, steps=4)
+    assert_close(model.state_dict(), seen[1], rtol=0, atol=0)
+
+
 def test_the_schedule_is_the_usual_one_without_its_first_step_at_zero():
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
     usual = transformers.get_linear_schedule_with_warmup(optimizer, 10, 100).lr_lambdas[0]

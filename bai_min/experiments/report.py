@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from ..output import plots
 from ..output.tables import Table
-from ..run.results import SELECTION, VARIANT, is_variant
+from ..run.results import SELECTION, SHALLOW_REMARK, has_shallow_reference
 from . import paper
 from .rows import AUTHORS
 
@@ -89,9 +89,9 @@ def table(name: str, results: Results) -> tuple[str, Table]:
         split: f"{100 * scores[split]['majority']:.1f} on {split}" for split in ("dev", ood)
     }
     caption += f" The commonest label scores {' and '.join(majority.values())}."
-    variants = [f'"{row}"' for row, runs in results.items() if is_variant(runs[0]["config"])]
-    if variants:
-        caption += f" In {', '.join(variants)}, the method is {VARIANT}."
+    ours = [f'"{row}"' for row, runs in results.items() if has_shallow_reference(runs[0]["config"])]
+    if ours:
+        caption += f" In {', '.join(ours)}, the method is {SHALLOW_REMARK}."
 
     if "bai" in results and seeds[1:]:
         difference = mean[ood] - mean[ood]["bai"]

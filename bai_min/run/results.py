@@ -28,7 +28,7 @@ SELECTION = {
     "worst-group": "the checkpoint with the best worst group on dev",
     "ood": "ORACLE-SELECTED, the best checkpoint on the OOD test set",
 }
-VARIANT = "our variant of BAI, which has a shallow reference model in place of the paper's"
+SHALLOW_REMARK = "our variant of BAI, which has a shallow reference model in place of the paper's"
 
 Logits = dict[str, Tensor]  # {split: (rows, K)}
 
@@ -124,8 +124,8 @@ class Result(Judged):
         """Any caveat about a split or the checkpoint, and which model to use."""
         config = self.metrics["config"]
         remarks: Report = [f"{name} is {text}." for name, text in self.metrics["remarks"].items()]
-        if is_variant(config):
-            remarks.append(f"This is {VARIANT}.")
+        if has_shallow_reference(config):
+            remarks.append(f"This is {SHALLOW_REMARK}.")
         if config["select"] != "last":
             remarks.append(f"Selection: {SELECTION[config['select']]}.")
         new, old = "the result's .model", "the result's .naive"
@@ -140,7 +140,7 @@ class Result(Judged):
         return [*remarks, f"The model to use is {chosen}" if chosen else both]
 
 
-def is_variant(config: dict[str, Any]) -> bool:
+def has_shallow_reference(config: dict[str, Any]) -> bool:
     """Whether a run's figures are those of our BAI, so that nobody takes them for the paper's."""
     return config["method"] == "bai" and config.get("reference") == "shallow"
 
