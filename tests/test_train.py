@@ -275,11 +275,13 @@ def test_selection_keeps_the_best_look_and_says_so(splits, split):
 
 
 def test_of_tied_looks_the_earliest_is_kept(splits, monkeypatch):
-    run, seen = Run(Options(model="toy", select="dev"), splits), []
+    run = Run(Options(model="toy", select="dev"), splits)
+    accuracies = iter([0.5, 0.7, 0.7, 0.6])  # the second and third looks tie
+    seen = []
 
     def look(run, model, inputs):
         seen.append(copy.deepcopy(model.state_dict()))
-        return [0.5, 0.7, 0.7, 0.6][len(seen) - 1]
+        return next(accuracies)
 
     monkeypatch.setattr(train, "_look", look)
     model = train.train(run, "stage", run.new_model(), train.cross_entropy, steps=4)

@@ -89,9 +89,10 @@ def table(name: str, results: Results) -> tuple[str, Table]:
         split: f"{100 * scores[split]['majority']:.1f} on {split}" for split in ("dev", ood)
     }
     caption += f" The commonest label scores {' and '.join(majority.values())}."
-    ours = [f'"{row}"' for row, runs in results.items() if has_shallow_reference(runs[0]["config"])]
-    if ours:
-        caption += f" In {', '.join(ours)}, the method is {SHALLOW_REMARK}."
+    shallow = [row for row, runs in results.items() if has_shallow_reference(runs[0]["config"])]
+    if shallow:
+        names = ", ".join(f'"{row}"' for row in shallow)
+        caption += f" In {names}, the method is {SHALLOW_REMARK}."
 
     if "bai" in results and seeds[1:]:
         difference = mean[ood] - mean[ood]["bai"]
