@@ -26,7 +26,7 @@ SELECTION = {
     "last": "the last checkpoint",
     "dev": "the best checkpoint on dev",
     "worst-group": "the checkpoint with the best worst group on dev",
-    "ood": "ORACLE-SELECTED, the best checkpoint on the OOD test set",
+    "ood": "the best checkpoint on the OOD test set (ORACLE-SELECTED)",
 }
 SHALLOW_REMARK = "our variant of BAI, which has a shallow reference model in place of the paper's"
 
