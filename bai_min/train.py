@@ -33,7 +33,6 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import io
 import math
 import time
 import zipfile
@@ -655,10 +654,11 @@ class BasicRun:
 
     def save(self, name: str, value: Any) -> None:
         if self.folder and rank() == 0:
-            content = io.BytesIO()  # torch.save to a file would hide why a write failed
-            torch.save(value, content)
             with atomic_write(self._path(name)) as file:
-                file.write(content.getbuffer())
+                try:
+                    torch.save(value, file)
+                except RuntimeError as error:  # it hides what stopped the write: a full disk, say
+                    raise error.__context__ or error from None
 
     def load(self, name: str) -> Any:
         """What was saved under this name, or None."""

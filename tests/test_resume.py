@@ -1,6 +1,7 @@
 """Nothing is lost: runs resume exactly, and a folder is never overwritten by another run."""
 
 import errno
+import io
 import json
 import multiprocessing
 import os
@@ -11,6 +12,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 import pytest
 import torch
@@ -104,6 +106,26 @@ def test_a_full_disk_at_any_write_loses_nothing(splits, tmp_path, monkeypatch):
         fit(splits, **options, out=folder)
         assert_close(open_run(folder).logits, whole.logits, rtol=0, atol=0)
     assert 15 < number < 99
+
+
+@pytest.mark.parametrize("cause", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize("room", [0, 100, 5000, 40_500])
+def test_a_checkpoint_cut_short_keeps_the_old_one_and_names_the_cause(
+    splits, tmp_path, monkeypatch, cause, room
+):
+    class SmallDisk(io.FileIO):
+        def write(self, content):
+            if self.tell() + len(content) > room:
+                raise cause
+            return super().write(content)
+
+    run = Run(Options(**QUICK), splits).fork(Options(**QUICK), tmp_path)
+    run.save("stage", torch.zeros(10_000))
+    with monkeypatch.context() as patch, pytest.raises(type(cause)):
+        patch.setattr(Path, "open", lambda path, mode: SmallDisk(path, mode))
+        run.save("stage", torch.ones(10_000))
+    assert run.load("stage").tolist() == [0] * 10_000
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 def train_as_a_program(flags, log):
