@@ -60,6 +60,12 @@ def test_each_experiment_writes_its_picture_and_table(command, tiny_bert, name):
         assert {".json", ".md", ".tex"} <= suffixes and "naive" in out and len(written()) > 1
 
 
+def test_the_commonest_label_is_a_mean_over_the_seeds_as_the_rows_are():
+    runs = [made_up(0.9, seed=0, majority=0.5), made_up(0.9, seed=1, majority=0.7)]
+    caption, _ = report.table("table1", {"naive": runs})
+    assert "The commonest label scores 60.0 on dev and 60.0 on ood." in caption
+
+
 def test_sharing_the_naive_model_changes_no_result(tmp_path):
     runner = Runner(tmp_path)
     for method in ("naive", "bai", "conf-reg"):

@@ -5,6 +5,7 @@ name of its main out-of-distribution split.
 """
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -61,6 +62,12 @@ def _first_run(results: Results) -> dict[str, Any]:
     return next(iter(results.values()))[0]
 
 
+def _majority(results: Results, split: str) -> float:
+    """The commonest label's accuracy in percent. It is a mean, as each seed has its own rows."""
+    runs = next(iter(results.values()))
+    return 100 * fmean(run["scores"][run["config"]["method"]][split]["majority"] for run in runs)
+
+
 def _published(name: str, results: Results) -> dict[str, tuple[float, float]]:
     """The paper's dev and OOD accuracy for each row that it has. It planted no shortcuts."""
     config = _first_run(results)["config"]
@@ -84,10 +91,7 @@ def table(name: str, results: Results) -> tuple[str, Table]:
     caption += f"mean ± s.d. of {len(seeds)} seeds" if seeds[1:] else f"seed {seeds[0]}"
     selects = {runs[0]["config"]["select"] for runs in results.values()}
     caption += f", at {SELECTION[min(selects)]}." if len(selects) == 1 else "."
-    scores = first["scores"][first["config"]["method"]]
-    majority = {
-        split: f"{100 * scores[split]['majority']:.1f} on {split}" for split in ("dev", ood)
-    }
+    majority = {split: f"{_majority(results, split):.1f} on {split}" for split in ("dev", ood)}
     caption += f" The commonest label scores {' and '.join(majority.values())}."
     shallow = [row for row, runs in results.items() if has_shallow_reference(runs[0]["config"])]
     if shallow:
