@@ -657,8 +657,11 @@ class BasicRun:
             with atomic_write(self._path(name)) as file:
                 try:
                     torch.save(value, file)
-                except RuntimeError as error:  # it hides what stopped the write: a full disk, say
-                    raise error.__context__ or error from None
+                except RuntimeError as error:
+                    # torch raises its own error over the one that stopped the write, such as a
+                    # full disk or Ctrl-C. The user needs that first one.
+                    cause = error.__context__ or error
+                    raise cause from None
 
     def load(self, name: str) -> Any:
         """What was saved under this name, or None."""

@@ -65,7 +65,9 @@ def _first_run(results: Results) -> dict[str, Any]:
 def _majority(results: Results, split: str) -> float:
     """The commonest label's accuracy in percent. It is a mean, as each seed has its own rows."""
     runs = next(iter(results.values()))
-    return 100 * fmean(run["scores"][run["config"]["method"]][split]["majority"] for run in runs)
+    method = runs[0]["config"]["method"]
+    shares = [run["scores"][method][split]["majority"] for run in runs]
+    return 100 * fmean(shares)
 
 
 def _published(name: str, results: Results) -> dict[str, tuple[float, float]]:
